@@ -1,0 +1,125 @@
+// Package handler is one invocation of the function: decode, admit, work, respond.
+package handler
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/aws/aws-lambda-go/events"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/event"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/worker"
+)
+
+// longestInvocation is Lambda's limit.
+const longestInvocation = 15 * time.Minute
+
+// Response is what an invocation returns. An SQS batch gets BatchItemFailures alone.
+type Response struct {
+	// Departures are those that this invocation ended.
+	Departures []report.Report `json:"departures,omitzero"`
+	// Ignored says why a message changed nothing.
+	Ignored []string `json:"ignored,omitempty"`
+
+	BatchItemFailures []events.SQSBatchItemFailure `json:"batchItemFailures,omitzero"`
+}
+
+// Invoke implements lambda.Handler.
+func (h *Handler) Invoke(ctx context.Context, payload []byte) ([]byte, error) {
+	response, err := h.Handle(ctx, payload)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(response)
+}
+
+// Handle serves one event. An error asks for it to be sent again.
+func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) {
+	e, err := event.Decode(payload)
+	if err != nil {
+		return Response{}, fmt.Errorf("malformed event: %w", err)
+	}
+	ctx, cancel := sensible(ctx)
+	defer cancel()
+	log := h.logger(ctx)
+	crew := departure.NewCrew(ctx, log, h.settings, h.clients)
+
+	actions := admit(ctx, crew, e.Messages)
+	response := Response{Departures: worker.Worker{Crew: crew, Log: log}.Alone(ctx, actions)}
+	return respond(log, e, response)
+}
+
+// sensible returns a context with a deadline that Lambda could have set. Emulators
+// have given one in the past, none, and one decades away.
+func sensible(parent context.Context) (context.Context, context.CancelFunc) {
+	deadline, _ := parent.Deadline()
+	if left := time.Until(deadline); left <= 0 || left > longestInvocation {
+		deadline = time.Now().Add(longestInvocation)
+	}
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(parent), deadline)
+	stop := context.AfterFunc(parent, func() {
+		if errors.Is(parent.Err(), context.Canceled) {
+			cancel()
+		}
+	})
+	return ctx, func() { stop(); cancel() }
+}
+
+// admit returns the actions that are ours and open, one an instance, and marks the other messages.
+func admit(ctx context.Context, crew *departure.Crew, messages []event.Message) (actions []hook.Action) {
+	var checks errgroup.Group
+	checks.SetLimit(8)
+	for i := range messages {
+		if m := &messages[i]; m.Action != nil {
+			checks.Go(func() error {
+				m.Ignored, m.Err = crew.Admit(ctx, *m.Action)
+				return nil
+			})
+		}
+	}
+	_ = checks.Wait() // each message has its own error
+	for _, m := range messages {
+		if m.Action != nil && m.Ignored == "" && m.Err == nil &&
+			!slices.ContainsFunc(actions, func(a hook.Action) bool { return a.Instance == m.Action.Instance }) {
+			actions = append(actions, *m.Action)
+		}
+	}
+	return actions
+}
+
+func respond(log *slog.Logger, e event.Event, response Response) (Response, error) {
+	failures := []events.SQSBatchItemFailure{}
+	var errs []error
+	for _, m := range e.Messages {
+		if m.Ignored != "" {
+			log.Info("ignored a message", "reason", m.Ignored)
+			response.Ignored = append(response.Ignored, m.Ignored)
+		} else if err := cmp.Or(m.Err, unfinished(m.Action, response.Departures)); err != nil {
+			log.Error("could not handle a message", "error", err)
+			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, err)
+		}
+	}
+	if e.FromSQS {
+		return Response{BatchItemFailures: failures}, nil
+	}
+	return response, errors.Join(errs...)
+}
+
+func unfinished(a *hook.Action, reports []report.Report) error {
+	for _, r := range reports {
+		if a != nil && r.Instance == a.Instance && r.Result == "" {
+			return fmt.Errorf("the hook of %s was not completed: %s", r.Instance, cmp.Or(r.Step(report.Complete).Reason, "the invocation was stopped"))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,132 @@
+package handler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/aws/aws-lambda-go/lambdacontext"
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/ssm"
+
+	"github.com/offramp/offramp/internal/balancer"
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/purge"
+)
+
+// requestTimeout bounds one try of a call to AWS. The SDK has no bound of its own.
+const requestTimeout = 10 * time.Second
+
+// Options are a Handler's surroundings.
+type Options struct {
+	// Environ has the settings, in the form of os.Environ.
+	Environ []string
+	// AWS defaults to the SDK's usual search.
+	AWS *aws.Config
+	// Log defaults to slog's default.
+	Log *slog.Logger
+	// Binaries has route-purge-amd64 and route-purge-arm64. It defaults to the executable's directory.
+	Binaries fs.FS
+	// KubeTransport, if set, wraps the connections to API servers.
+	KubeTransport func(http.RoundTripper) http.RoundTripper
+}
+
+// Handler serves the function's invocations.
+type Handler struct {
+	settings config.Settings
+	clients  departure.Clients
+	log      *slog.Logger
+}
+
+// New checks the settings and makes the clients. It makes no call.
+func New(ctx context.Context, o Options) (*Handler, error) {
+	settings, err := config.Load(o.Environ)
+	if err != nil {
+		return nil, err
+	}
+	if err := o.fillIn(ctx); err != nil {
+		return nil, err
+	}
+	cfg := o.AWS.Copy()
+	cfg.Retryer = func() aws.Retryer {
+		return retry.NewStandard(func(r *retry.StandardOptions) {
+			// The SDK's budget for retries would run out just when a scale-in is being throttled.
+			r.MaxAttempts, r.MaxBackoff, r.RateLimiter = 5, 2*time.Second, ratelimit.None
+		})
+	}
+	cluster := &kube.Access{
+		Cluster: settings.ClusterName, File: settings.Kubeconfig, Secret: settings.KubeconfigSecret, AWS: cfg, Transport: o.KubeTransport,
+	}
+	management := cluster
+	if secret := settings.ManagementKubeconfigSecret; secret != "" {
+		management = &kube.Access{Cluster: settings.ClusterName, Secret: secret, AWS: cfg, Transport: o.KubeTransport}
+	}
+	bucket := s3.NewFromConfig(cfg, func(s *s3.Options) {
+		s.UsePathStyle = s.BaseEndpoint != nil
+		s.DisableLogOutputChecksumValidationSkipped = true
+	})
+	return &Handler{settings: settings, log: o.Log, clients: departure.Clients{
+		Hooks:   hook.Client{API: autoscaling.NewFromConfig(cfg), Cluster: settings.ClusterName, Name: settings.HookName},
+		EC2:     ec2.NewFromConfig(cfg),
+		ELB:     balancer.NewAPIs(cfg, settings.ELBRate),
+		Cluster: cluster, Management: management,
+		Purge: purge.Config{
+			SSM: ssm.NewFromConfig(cfg), Document: settings.RoutePurgeDocument, Timeout: settings.PurgeTimeout,
+			Path: settings.RoutePurgePath, Binaries: o.Binaries, S3: bucket, Bucket: settings.StateBucket,
+		},
+	}}, nil
+}
+
+func (o *Options) fillIn(ctx context.Context) error {
+	if o.Log == nil {
+		o.Log = slog.Default()
+	}
+	if o.Binaries == nil {
+		executable, err := os.Executable()
+		if err != nil {
+			return fmt.Errorf("looking for route-purge: %w", err)
+		}
+		o.Binaries = os.DirFS(filepath.Dir(executable))
+	}
+	if o.AWS == nil {
+		cfg, err := awsconfig.LoadDefaultConfig(ctx)
+		if err != nil {
+			return fmt.Errorf("loading the AWS configuration: %w", err)
+		}
+		o.AWS = &cfg
+	}
+	if o.AWS.Region == "" {
+		return errors.New("AWS_REGION is required")
+	}
+	o.AWS = new(o.AWS.Copy())
+	if o.AWS.HTTPClient == nil {
+		o.AWS.HTTPClient = awshttp.NewBuildableClient()
+	}
+	if client, ok := o.AWS.HTTPClient.(*awshttp.BuildableClient); ok {
+		o.AWS.HTTPClient = client.WithTimeout(requestTimeout)
+	}
+	return nil
+}
+
+func (h *Handler) logger(ctx context.Context) *slog.Logger {
+	if invocation, ok := lambdacontext.FromContext(ctx); ok {
+		return h.log.With("requestId", invocation.AwsRequestID)
+	}
+	return h.log
+}

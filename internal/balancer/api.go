@@ -1,0 +1,122 @@
+// Package balancer takes departing instances out of classic load balancers and
+// target groups, and waits for their connections to drain.
+//
+// ELB can't say which balancers hold an instance, and an account's controllers
+// share a few calls a second. So one Fleet reads each balancer on behalf of all
+// departures, and deregisters them together.
+package balancer
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/smithy-go"
+	"golang.org/x/time/rate"
+
+	"github.com/offramp/offramp/internal/tags"
+)
+
+// The kinds of balancer, as reports name them.
+const (
+	Classic     = "classic"
+	TargetGroup = "target-group"
+)
+
+// tagsPerCall is the most that DescribeTags takes.
+const tagsPerCall = 20
+
+// errDeleted means that the balancer no longer exists.
+var errDeleted = errors.New("the balancer has been deleted")
+
+// api is one of ELB's two APIs.
+type api interface {
+	list(ctx context.Context) ([]info, error)
+	tags(ctx context.Context, ids []string) (map[string]tags.Set, error)
+	// targets includes those that are draining.
+	targets(ctx context.Context, id string) ([]target, error)
+	// delay is how long draining may take.
+	delay(ctx context.Context, id string) (time.Duration, error)
+	deregister(ctx context.Context, id string, targets []target) error
+}
+
+type info struct {
+	id, name, kind, vpc string
+	// byAddress means that its targets are pods' addresses, which are their controller's to deregister.
+	byAddress bool
+}
+
+type health int
+
+const (
+	unhealthy health = iota
+	healthy
+	// starting has not yet had the time to pass its health checks.
+	starting
+	// unused gets no traffic, and so has nothing to drain.
+	unused
+	draining
+)
+
+type target struct {
+	id     string
+	port   *int32
+	health health
+}
+
+// APIs are the clients of both ELB APIs, with their rate limits. They outlive an invocation.
+type APIs struct{ all []api }
+
+// NewAPIs limits each API to perSecond describe calls a second. Bursts and
+// deregistrations get the same share of the account's allowance.
+func NewAPIs(config aws.Config, perSecond float64) APIs {
+	limited := func(share float64, burstSeconds float64) aws.Config {
+		c := config.Copy()
+		c.HTTPClient = limitedClient{config.HTTPClient, rate.NewLimiter(rate.Limit(perSecond*share), max(1, int(perSecond*share*burstSeconds)))}
+		return c
+	}
+	// An account may describe 10 times a second, 40 at once, and deregister 4 times a second, 20 at once.
+	reads := func() aws.Config { return limited(1, 4) }
+	writes := func() aws.Config { return limited(0.4, 5) }
+	return APIs{[]api{newClassic(reads(), writes()), newGroups(reads(), writes())}}
+}
+
+// limitedClient sits below the SDK's retries, so that they are limited too.
+type limitedClient struct {
+	next    aws.HTTPClient
+	limiter *rate.Limiter
+}
+
+func (c limitedClient) Do(req *http.Request) (*http.Response, error) {
+	if err := c.limiter.Wait(req.Context()); err != nil {
+		return nil, err
+	}
+	return c.next.Do(req)
+}
+
+func hasCode(err error, code string) bool {
+	api, ok := errors.AsType[smithy.APIError](err)
+	return ok && api.ErrorCode() == code
+}
+
+func orDeleted(err error) error {
+	if hasCode(err, "LoadBalancerNotFound") || hasCode(err, "TargetGroupNotFound") {
+		return errDeleted
+	}
+	return err
+}
+
+// bisect serves a batch of which one bad item fails the whole, by splitting it
+// until that item stands alone. The bad item's own error is dropped.
+func bisect[T any](items []T, isBadItem func(error) bool, call func([]T) error) error {
+	err := call(items)
+	switch half := len(items) / 2; {
+	case err == nil || !isBadItem(err):
+		return err
+	case half > 0:
+		return errors.Join(bisect(items[:half], isBadItem, call), bisect(items[half:], isBadItem, call))
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package balancer
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+
+	"github.com/offramp/offramp/internal/tags"
+)
+
+type classic struct{ read, write *elb.Client }
+
+func newClassic(read, write aws.Config) classic {
+	return classic{elb.NewFromConfig(read), elb.NewFromConfig(write)}
+}
+
+func (c classic) list(ctx context.Context) (all []info, err error) {
+	for pages := elb.NewDescribeLoadBalancersPaginator(c.read, &elb.DescribeLoadBalancersInput{}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, lb := range page.LoadBalancerDescriptions {
+			name := aws.ToString(lb.LoadBalancerName)
+			all = append(all, info{id: name, name: name, kind: Classic, vpc: aws.ToString(lb.VPCId)})
+		}
+	}
+	return all, nil
+}
+
+func (c classic) tags(ctx context.Context, ids []string) (map[string]tags.Set, error) {
+	out, err := c.read.DescribeTags(ctx, &elb.DescribeTagsInput{LoadBalancerNames: ids})
+	if err != nil {
+		return nil, orDeleted(err)
+	}
+	all := map[string]tags.Set{}
+	for _, d := range out.TagDescriptions {
+		set := tags.Set{}
+		for _, tag := range d.Tags {
+			set[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+		}
+		all[aws.ToString(d.LoadBalancerName)] = set
+	}
+	return all, nil
+}
+
+func (c classic) targets(ctx context.Context, id string) (all []target, err error) {
+	out, err := c.read.DescribeInstanceHealth(ctx, &elb.DescribeInstanceHealthInput{LoadBalancerName: &id})
+	if err != nil {
+		return nil, orDeleted(err)
+	}
+	for _, s := range out.InstanceStates {
+		// The state alone misleads: a draining instance is InService, and an unhealthy one OutOfService.
+		t := target{id: aws.ToString(s.InstanceId)}
+		switch description := strings.ToLower(aws.ToString(s.Description)); {
+		case strings.Contains(description, "deregistration currently in progress"):
+			t.health = draining
+		case strings.Contains(description, "not currently registered"):
+			continue
+		case aws.ToString(s.State) == "InService":
+			t.health = healthy
+		case strings.Contains(description, "registration is still in progress"), strings.Contains(description, "has not passed"):
+			t.health = starting
+		}
+		all = append(all, t)
+	}
+	return all, nil
+}
+
+func (c classic) delay(ctx context.Context, id string) (time.Duration, error) {
+	out, err := c.read.DescribeLoadBalancerAttributes(ctx, &elb.DescribeLoadBalancerAttributesInput{LoadBalancerName: &id})
+	if err != nil {
+		return 0, orDeleted(err)
+	}
+	if a := out.LoadBalancerAttributes; a != nil && a.ConnectionDraining != nil && a.ConnectionDraining.Enabled {
+		return time.Duration(aws.ToInt32(a.ConnectionDraining.Timeout)) * time.Second, nil
+	}
+	return 0, nil
+}
+
+func (c classic) deregister(ctx context.Context, id string, targets []target) error {
+	return orDeleted(bisect(targets, func(err error) bool { return hasCode(err, "InvalidInstance") }, func(targets []target) error {
+		in := &elb.DeregisterInstancesFromLoadBalancerInput{LoadBalancerName: &id}
+		for _, t := range targets {
+			in.Instances = append(in.Instances, types.Instance{InstanceId: &t.id})
+		}
+		_, err := c.write.DeregisterInstancesFromLoadBalancer(ctx, in)
+		return err
+	}))
+}

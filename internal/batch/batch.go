@@ -1,0 +1,96 @@
+// Package batch turns the concurrent questions of many departures into few calls.
+package batch
+
+import (
+	"context"
+	"math"
+	"sync"
+)
+
+// Batcher makes one call at a time. Keys that arrive during a call share the
+// next, so a lone caller waits for nobody.
+type Batcher[K comparable, V any] struct {
+	call func([]K) (map[K]V, error)
+	size int
+
+	mu      sync.Mutex
+	queue   []*round[K, V]
+	running bool
+}
+
+type round[K comparable, V any] struct {
+	keys   []K
+	done   chan struct{}
+	values map[K]V
+	err    error
+}
+
+// New returns a Batcher that gives call at most size keys. Calls run under ctx
+// and not under a caller's context, since they serve others too.
+func New[K comparable, V any](ctx context.Context, size int, call func(context.Context, []K) (map[K]V, error)) *Batcher[K, V] {
+	return &Batcher[K, V]{size: size, call: func(keys []K) (map[K]V, error) { return call(ctx, keys) }}
+}
+
+// Get returns the key's value, or the zero value if the call gave none.
+func (b *Batcher[K, V]) Get(ctx context.Context, key K) (value V, err error) {
+	r := b.join(key)
+	select {
+	case <-r.done:
+		return r.values[key], r.err
+	case <-ctx.Done():
+		return value, ctx.Err()
+	}
+}
+
+func (b *Batcher[K, V]) join(key K) *round[K, V] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.queue) == 0 || len(b.queue[len(b.queue)-1].keys) == b.size {
+		b.queue = append(b.queue, &round[K, V]{done: make(chan struct{})})
+	}
+	r := b.queue[len(b.queue)-1]
+	r.keys = append(r.keys, key)
+	if !b.running {
+		b.running = true
+		go b.run()
+	}
+	return r
+}
+
+func (b *Batcher[K, V]) run() {
+	for r := b.next(); r != nil; r = b.next() {
+		r.values, r.err = b.call(r.keys)
+		close(r.done)
+	}
+}
+
+func (b *Batcher[K, V]) next() *round[K, V] {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.queue) == 0 {
+		b.running = false
+		return nil
+	}
+	r := b.queue[0]
+	b.queue = b.queue[1:]
+	return r
+}
+
+// Each returns a Batcher for an API that takes one key a call. Callers who ask
+// for the same key at the same time share that call.
+func Each[K comparable, V any](ctx context.Context, call func(context.Context, K) (V, error)) *Batcher[K, V] {
+	return New(ctx, math.MaxInt, func(ctx context.Context, keys []K) (map[K]V, error) {
+		values := map[K]V{}
+		for _, key := range keys {
+			if _, done := values[key]; done {
+				continue
+			}
+			value, err := call(ctx, key)
+			if err != nil {
+				return nil, err
+			}
+			values[key] = value
+		}
+		return values, nil
+	})
+}

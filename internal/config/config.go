@@ -1,0 +1,142 @@
+// Package config reads the function's settings from its environment.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caarlos0/env/v11"
+)
+
+// Order says whether the balancers' wait overlaps the drain.
+type Order string
+
+// The values of ORDER.
+const (
+	Auto       Order = "auto"
+	Sequential Order = "sequential"
+)
+
+// OnFailure says what becomes of a drain that is blocked.
+type OnFailure string
+
+// The values of ON_FAILURE.
+const (
+	Continue OnFailure = "continue"
+	Abandon  OnFailure = "abandon"
+)
+
+// Settings is everything that an operator can set. docs/settings.md explains each.
+type Settings struct {
+	ClusterName                string        `env:"CLUSTER_NAME"`
+	HookName                   string        `env:"HOOK_NAME" envDefault:"offramp"`
+	Kubeconfig                 string        `env:"KUBECONFIG"`
+	KubeconfigSecret           string        `env:"KUBECONFIG_SECRET"`
+	ManagementKubeconfigSecret string        `env:"MANAGEMENT_KUBECONFIG_SECRET"`
+	StateBucket                string        `env:"STATE_BUCKET"`
+	RoutePurgeDocument         string        `env:"ROUTE_PURGE_DOCUMENT"`
+	RoutePurgePath             string        `env:"ROUTE_PURGE_PATH"`
+	Order                      Order         `env:"ORDER" envDefault:"auto"`
+	OnFailure                  OnFailure     `env:"ON_FAILURE" envDefault:"continue"`
+	DrainTimeout               time.Duration `env:"DRAIN_TIMEOUT" envDefault:"15m"`
+	VolumeTimeout              time.Duration `env:"VOLUME_TIMEOUT" envDefault:"2m"`
+	PurgeTimeout               time.Duration `env:"PURGE_TIMEOUT" envDefault:"60s"`
+	DeleteNode                 bool          `env:"DELETE_NODE" envDefault:"false"`
+	ELBRate                    float64       `env:"ELB_RATE" envDefault:"5"`
+}
+
+// Load reads settings from environ, which has the form of os.Environ. An empty
+// value counts as unset. The error names every setting that is wrong.
+func Load(environ []string) (Settings, error) {
+	values := env.ToMap(environ)
+	for name, value := range values {
+		values[name] = strings.TrimSpace(value)
+	}
+	var s Settings
+	err := env.ParseWithOptions(&s, env.Options{Environment: values, FuncMap: parsers()})
+	if err != nil {
+		return s, byVariable(err)
+	}
+	return s, s.validate()
+}
+
+func parsers() map[reflect.Type]env.ParserFunc {
+	return map[reflect.Type]env.ParserFunc{
+		reflect.TypeFor[Order]():         func(v string) (any, error) { return oneOf(v, Auto, Sequential) },
+		reflect.TypeFor[OnFailure]():     func(v string) (any, error) { return ParseOnFailure(v) },
+		reflect.TypeFor[time.Duration](): func(v string) (any, error) { return ParseTimeout(v) },
+		reflect.TypeFor[bool](): func(v string) (any, error) {
+			word, err := oneOf(v, "true", "false")
+			return word == "true", err
+		},
+	}
+}
+
+// byVariable rewords the library's errors, which name Go fields.
+func byVariable(err error) error {
+	all, ok := errors.AsType[env.AggregateError](err)
+	if !ok {
+		return err
+	}
+	errs := slices.Clone(all.Errors)
+	for i, err := range errs {
+		if parse, ok := errors.AsType[env.ParseError](err); ok {
+			field, _ := reflect.TypeFor[Settings]().FieldByName(parse.Name)
+			errs[i] = fmt.Errorf("%s: %w", field.Tag.Get("env"), parse.Err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func oneOf[T ~string](value string, choices ...T) (T, error) {
+	for _, choice := range choices {
+		if strings.EqualFold(strings.TrimSpace(value), string(choice)) {
+			return choice, nil
+		}
+	}
+	return "", fmt.Errorf("%q is not one of %v", value, choices)
+}
+
+// ParseOnFailure reads a value of ON_FAILURE.
+func ParseOnFailure(value string) (OnFailure, error) { return oneOf(value, Continue, Abandon) }
+
+// ParseTimeout reads a timeout. No hook lasts longer than 48 hours.
+func ParseTimeout(value string) (time.Duration, error) {
+	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", "")))
+	if err != nil || d < time.Second || d > 48*time.Hour {
+		return 0, fmt.Errorf("%q is not a duration from 1s to 48h, such as 90s or 15m", value)
+	}
+	return d, nil
+}
+
+// PathPattern is what the SSM document accepts as the path of a preinstalled binary.
+const PathPattern = `^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$`
+
+func (s Settings) validate() error {
+	var errs []error
+	check := func(name, value, pattern, want string) {
+		if !regexp.MustCompile(pattern).MatchString(value) {
+			errs = append(errs, fmt.Errorf("%s: %q is not %s", name, value, want))
+		}
+	}
+	if s.ClusterName == "" {
+		errs = append(errs, errors.New("CLUSTER_NAME is required"))
+	}
+	check("CLUSTER_NAME", s.ClusterName, `^[\w.-]{0,253}$`, "a cluster's name: letters, digits and _.-")
+	check("HOOK_NAME", s.HookName, `^[\w/-]{1,255}$`, "a hook's name: letters, digits and _/-")
+	check("STATE_BUCKET", s.StateBucket, `^([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$`, "a bucket's name")
+	check("ROUTE_PURGE_DOCUMENT", s.RoutePurgeDocument, `^([\w.:/-]{3,128})?$`, "an SSM document's name")
+	check("ROUTE_PURGE_PATH", s.RoutePurgePath, PathPattern, "an absolute path to a file whose name starts with route-purge")
+	if s.Kubeconfig != "" && s.KubeconfigSecret != "" {
+		errs = append(errs, errors.New("KUBECONFIG and KUBECONFIG_SECRET are both set: choose one"))
+	}
+	if !(s.ELBRate >= 0.1 && s.ELBRate <= 1000) {
+		errs = append(errs, fmt.Errorf("ELB_RATE: %v is not from 0.1 to 1000 calls a second", s.ELBRate))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,140 @@
+package drain
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	k8sretry "k8s.io/client-go/util/retry"
+)
+
+const (
+	// Taint keeps pods off the node even after cluster-autoscaler, restarting, has uncordoned it.
+	Taint = "offramp/departing"
+	// Marks is the annotation that lists what offramp, and nobody else, did to a Node.
+	Marks = "offramp/marks"
+
+	markCordon = "cordon"
+	markLabel  = "label"
+	// markLabelOverFalse is a label that replaced the value "false".
+	markLabelOverFalse = "label-was-false"
+)
+
+// ErrNodeGone means that somebody has deleted the Node.
+var ErrNodeGone = errors.New("the Node has been deleted")
+
+// nodePatch is a JSON merge patch. Its resource version makes it conditional,
+// since such a patch replaces the whole list of taints.
+type nodePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Labels          map[string]*string `json:"labels,omitempty"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec struct {
+		Unschedulable *bool           `json:"unschedulable,omitempty"`
+		Taints        *[]corev1.Taint `json:"taints,omitempty"`
+	} `json:"spec,omitzero"`
+}
+
+func (p *nodePatch) remember(node *corev1.Node, mark string) {
+	if marks := marksOf(node); !slices.Contains(marks, mark) {
+		p.Metadata.Annotations = map[string]*string{Marks: new(strings.Join(append(marks, mark), " "))}
+	}
+}
+
+func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotations[Marks]) }
+
+func isOurs(t corev1.Taint) bool { return t.Key == Taint }
+
+// Cordon makes the node unschedulable and taints it, in one patch.
+func (n *Node) Cordon(ctx context.Context) error {
+	return n.patch(ctx, "cordoning", func(node *corev1.Node, p *nodePatch) bool {
+		if !node.Spec.Unschedulable {
+			p.Spec.Unschedulable = new(true)
+			p.remember(node, markCordon)
+		}
+		if !slices.ContainsFunc(node.Spec.Taints, isOurs) {
+			p.Spec.Taints = new(append(node.Spec.Taints, corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule}))
+		}
+		return p.Spec.Unschedulable != nil || p.Spec.Taints != nil
+	})
+}
+
+// Exclude sets the label that stops controllers from registering the node with a balancer again.
+func (n *Node) Exclude(ctx context.Context) error {
+	return n.patch(ctx, "labelling", func(node *corev1.Node, p *nodePatch) bool {
+		switch value, set := node.Labels[corev1.LabelNodeExcludeBalancers]; {
+		case !set:
+			p.remember(node, markLabel)
+		case strings.EqualFold(value, "false"):
+			p.remember(node, markLabelOverFalse)
+		default:
+			return false
+		}
+		p.Metadata.Labels = map[string]*string{corev1.LabelNodeExcludeBalancers: new("true")}
+		return true
+	})
+}
+
+// patch applies what edit fills in, unless edit reports that nothing is missing.
+func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, *nodePatch) bool) error {
+	err := k8sretry.RetryOnConflict(k8sretry.DefaultRetry, func() error {
+		node, err := n.client.Core.Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if node.UID != n.UID {
+			return ErrNodeGone
+		}
+		var p nodePatch
+		if p.Metadata.ResourceVersion = node.ResourceVersion; !edit(node, &p) {
+			return nil
+		}
+		body, err := json.Marshal(p)
+		if err == nil {
+			_, err = n.client.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{})
+		}
+		return err
+	})
+	switch {
+	case apierrors.IsNotFound(err):
+		return ErrNodeGone
+	case err != nil:
+		return fmt.Errorf("%s the Node: %w", doing, n.client.Explain(ctx, err))
+	}
+	return nil
+}
+
+// Delete removes the Node, but not another that has taken its name.
+func (n *Node) Delete(ctx context.Context) error {
+	err := n.client.Core.Nodes().Delete(ctx, n.Name, *metav1.NewPreconditionDeleteOptions(string(n.UID)))
+	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		return fmt.Errorf("deleting the Node: %w", n.client.Explain(ctx, err))
+	}
+	return nil
+}
+
+// Announce puts an Event on the Node, where `kubectl describe node` shows it.
+func (n *Node) Announce(ctx context.Context, kind, reason, message string) error {
+	const longest = 1024
+	now := metav1.NewTime(time.Now())
+	_, err := n.client.Core.Events(metav1.NamespaceDefault).Create(ctx, &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: n.Name + "-"},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: n.Name, UID: n.UID},
+		Type:           kind, Reason: reason, Message: strings.ToValidUTF8(message[:min(len(message), longest)], ""),
+		Source: corev1.EventSource{Component: "offramp"}, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}, metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("creating an Event: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,161 @@
+package drain
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/kube"
+)
+
+const (
+	drainLabel   = "cluster.x-k8s.io/drain"
+	doNotDisrupt = "karpenter.sh/do-not-disrupt"
+	// criticalPriority is that of system-cluster-critical, the lower of the two system classes.
+	criticalPriority = 2_000_000_000
+)
+
+// Pod is what a drain needs to know of a pod.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	// Stays says why the pod is left alone. It is empty for one that must go.
+	Stays string
+	// Protected names the marker that forbids evicting it.
+	Protected string
+	Critical  bool
+	Grace     time.Duration
+	// Local lists the Services, as namespace/name, that send it traffic through this node alone.
+	Local []string
+	// HostPort means that any balancer may send it traffic through this node alone.
+	HostPort bool
+
+	labels         map[string]string
+	controller     types.UID
+	created        time.Time
+	addresses      []string
+	claims         []string
+	ready          bool
+	finished       bool
+	protectedUntil time.Time
+	// A pod that is stopping was told to at toldAt, and is killed at killAt.
+	toldAt, killAt time.Time
+}
+
+// String returns namespace/name.
+func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// Stopping reports whether the pod has been told to stop.
+func (p Pod) Stopping() bool { return !p.killAt.IsZero() }
+
+func (n *Node) podQuery() kube.Query[*corev1.PodList, *corev1.Pod, Pod] {
+	return kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
+		What: "pods", Client: n.client, From: n.client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + n.Name,
+		Keep: func(p *corev1.Pod) (Pod, bool) { return newPod(p), true },
+	}
+}
+
+// Pods reads the node's pods afresh.
+func (n *Node) Pods(ctx context.Context) ([]Pod, error) { return n.podQuery().List(ctx) }
+
+func newPod(p *corev1.Pod) Pod {
+	pod := Pod{
+		Namespace: p.Namespace, Name: p.Name, UID: p.UID,
+		Stays: whyStays(p), Critical: isCritical(p), HostPort: hasHostPort(p),
+		Grace:  corev1.DefaultTerminationGracePeriodSeconds * time.Second,
+		labels: p.Labels, created: p.CreationTimestamp.Time, claims: claimsOf(p), ready: isReady(p), finished: hasFinished(p),
+	}
+	pod.Protected, pod.protectedUntil = protection(p)
+	if seconds := p.Spec.TerminationGracePeriodSeconds; seconds != nil {
+		pod.Grace = secondsOf(*seconds)
+	}
+	if owner := metav1.GetControllerOf(p); owner != nil {
+		pod.controller = owner.UID
+	}
+	if p.DeletionTimestamp != nil {
+		pod.killAt, pod.toldAt = p.DeletionTimestamp.Time, p.DeletionTimestamp.Time
+		if seconds := p.DeletionGracePeriodSeconds; seconds != nil {
+			pod.toldAt = pod.killAt.Add(-secondsOf(*seconds))
+		}
+	}
+	for _, ip := range p.Status.PodIPs {
+		pod.addresses = append(pod.addresses, ip.IP)
+	}
+	return pod
+}
+
+// secondsOf caps a grace period at a year, so that no sum of times overflows.
+func secondsOf(seconds int64) time.Duration {
+	return time.Duration(min(seconds, 365*24*60*60)) * time.Second
+}
+
+func whyStays(p *corev1.Pod) string {
+	owner := metav1.GetControllerOf(p)
+	_, mirror := p.Annotations[corev1.MirrorPodAnnotationKey]
+	switch {
+	case hasFinished(p):
+		return "has finished"
+	case mirror:
+		return "is a static pod"
+	case owner != nil && owner.Kind == "DaemonSet":
+		return "belongs to a DaemonSet"
+	case strings.EqualFold(p.Labels[drainLabel], "skip"):
+		return "has the label " + drainLabel + "=skip"
+	}
+	return ""
+}
+
+// hasFinished includes a pod whose kubelet has confirmed its end, and that only a finalizer keeps.
+func hasFinished(p *corev1.Pod) bool {
+	confirmed := p.DeletionGracePeriodSeconds != nil && *p.DeletionGracePeriodSeconds == 0 && len(p.Finalizers) > 0
+	return confirmed || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+func protection(p *corev1.Pod) (marker string, until time.Time) {
+	if strings.EqualFold(p.Labels[drainLabel], "wait-completed") {
+		return "the label " + drainLabel + "=wait-completed", until
+	}
+	value := strings.TrimSpace(p.Annotations[doNotDisrupt])
+	if d, err := time.ParseDuration(value); err == nil && p.Status.StartTime != nil {
+		return "the annotation " + doNotDisrupt, p.Status.StartTime.Add(d)
+	}
+	if strings.EqualFold(value, "true") {
+		return "the annotation " + doNotDisrupt, until
+	}
+	return "", until
+}
+
+func isCritical(p *corev1.Pod) bool {
+	return p.Spec.Priority != nil && *p.Spec.Priority >= criticalPriority ||
+		p.Spec.PriorityClassName == "system-cluster-critical" || p.Spec.PriorityClassName == "system-node-critical"
+}
+
+func isReady(p *corev1.Pod) bool {
+	return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// hasHostPort includes the host's network, where a pod may listen on ports that it doesn't declare.
+func hasHostPort(p *corev1.Pod) bool {
+	return p.Spec.HostNetwork || slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(port corev1.ContainerPort) bool { return port.HostPort != 0 })
+	})
+}
+
+func claimsOf(p *corev1.Pod) (claims []string) {
+	for _, v := range p.Spec.Volumes {
+		switch {
+		case v.PersistentVolumeClaim != nil:
+			claims = append(claims, v.PersistentVolumeClaim.ClaimName)
+		case v.Ephemeral != nil:
+			claims = append(claims, p.Name+"-"+v.Name)
+		}
+	}
+	return claims
+}

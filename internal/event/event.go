@@ -1,0 +1,175 @@
+// Package event unwraps the envelopes in which a lifecycle action reaches the function.
+package event
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/text"
+)
+
+// MaxSize is Lambda's own limit on a payload.
+const MaxSize = 6 << 20
+
+// The deepest envelope that AWS makes is an EventBridge event, in SNS, in SQS.
+const maxDepth = 3
+
+// Event is a decoded payload.
+type Event struct {
+	// FromSQS means that the caller expects a partial batch response.
+	FromSQS  bool
+	Messages []Message
+}
+
+// Message is one notification. Exactly one field besides ID is set.
+type Message struct {
+	// ID is the SQS message id.
+	ID string
+
+	Action *hook.Action
+	// Ignored says why the message asks for nothing.
+	Ignored string
+	Err     error
+}
+
+// envelope has the fields of every form. encoding/json matches them in any letter case.
+type envelope struct {
+	Records *[]json.RawMessage
+
+	Type    string // SNS, as it is put on a queue
+	Message string
+
+	DetailType string          `json:"detail-type"` // EventBridge
+	Detail     json.RawMessage `json:"detail"`
+
+	notification // the bare message; EventBridge's time lands here too
+}
+
+type record struct {
+	MessageID string  `json:"messageId"`
+	Body      *string `json:"body"`
+	Sns       *struct{ Message string }
+}
+
+// Decode reads a payload. A record that is broken has its own error, so that the
+// rest of its batch can go on.
+func Decode(payload []byte) (Event, error) {
+	if len(payload) > MaxSize {
+		return Event{}, fmt.Errorf("the event is larger than the limit of %d MB", MaxSize>>20)
+	}
+	var e envelope
+	if err := unmarshal(payload, &e); err != nil {
+		return Event{}, err
+	}
+	if e.Records == nil {
+		m, err := e.open(1)
+		if err != nil {
+			return Event{}, err
+		}
+		return Event{Messages: []Message{m}}, nil
+	}
+	var event Event
+	for i, raw := range *e.Records {
+		var r record
+		m, err := Message{}, unmarshal(raw, &r)
+		if err == nil {
+			m, err = r.open()
+		}
+		if err != nil {
+			m = Message{Err: fmt.Errorf("in Records[%d]: %w", i, err)}
+		}
+		m.ID = r.MessageID
+		event.FromSQS = event.FromSQS || r.MessageID != ""
+		event.Messages = append(event.Messages, m)
+	}
+	return event, nil
+}
+
+func (r record) open() (Message, error) {
+	switch {
+	case r.Sns != nil:
+		return unwrap("Sns.Message", r.Sns.Message, 2)
+	case r.Body != nil:
+		return unwrap("body", *r.Body, 2)
+	}
+	return Message{}, errors.New("neither body nor Sns is there")
+}
+
+func unwrap(field, inner string, depth int) (m Message, err error) {
+	if depth > maxDepth {
+		return m, fmt.Errorf("%s: more than %d envelopes deep", field, maxDepth)
+	}
+	var e envelope
+	if err = unmarshal([]byte(inner), &e); err == nil {
+		m, err = e.open(depth)
+	}
+	if err != nil {
+		return m, fmt.Errorf("%s: %w", field, err)
+	}
+	return m, nil
+}
+
+func (e envelope) open(depth int) (Message, error) {
+	switch {
+	case is(e.Type, "Notification"):
+		return unwrap("Message", e.Message, depth+1)
+	case is(e.DetailType, "EC2 Instance-terminate Lifecycle Action"):
+		return e.detail()
+	case e.DetailType != "":
+		return Message{Ignored: fmt.Sprintf("an event of type %.80q", e.DetailType)}, nil
+	case e.Detail != nil:
+		return Message{}, errors.New("detail-type is missing")
+	}
+	return e.message()
+}
+
+func (e envelope) detail() (m Message, err error) {
+	if e.Detail == nil {
+		return m, errors.New("detail is missing")
+	}
+	if _, err := e.sent(); err != nil {
+		return m, err
+	}
+	n := notification{Time: e.Time}
+	if err = unmarshal(e.Detail, &n); err == nil {
+		m, err = n.message()
+	}
+	if err != nil {
+		return m, fmt.Errorf("detail: %w", err)
+	}
+	return m, nil
+}
+
+func (n notification) sent() (time.Time, error) {
+	value := strings.TrimSpace(n.Time)
+	if value == "" {
+		return time.Time{}, nil
+	}
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(value))
+	if err != nil {
+		return t, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
+	}
+	return t.UTC(), nil
+}
+
+func unmarshal[T envelope | record | notification](data []byte, into *T) error {
+	data = bytes.TrimSpace(text.UTF8(data))
+	if !bytes.HasPrefix(data, []byte("{")) {
+		return errors.New("not a JSON object")
+	}
+	err := json.Unmarshal(data, into)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s: must not be a JSON %s", strings.TrimPrefix(wrong.Field, "notification."), wrong.Value)
+	}
+	if err != nil {
+		return fmt.Errorf("not valid JSON: %w", err)
+	}
+	return nil
+}
+
+func is(value, want string) bool { return strings.EqualFold(strings.TrimSpace(value), want) }

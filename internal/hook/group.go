@@ -1,0 +1,113 @@
+package hook
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+
+	"github.com/offramp/offramp/internal/tags"
+)
+
+// Group is an Auto Scaling group.
+type Group struct {
+	Name string
+	Tags tags.Set
+	// States has each instance's lifecycle state.
+	States map[string]string
+}
+
+// Hook is a lifecycle hook's settings.
+type Hook struct {
+	Name          string
+	Heartbeat     time.Duration
+	Global        time.Duration
+	DefaultResult string
+}
+
+// Group returns the group of that name, or nil if there is none.
+func (c Client) Group(ctx context.Context, name string) (*Group, error) {
+	groups, err := c.describe(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{name}})
+	if len(groups) == 0 {
+		return nil, err
+	}
+	return &groups[0], nil
+}
+
+// Groups returns the groups whose tags name the cluster.
+func (c Client) Groups(ctx context.Context) ([]Group, error) {
+	groups, err := c.describe(ctx, &autoscaling.DescribeAutoScalingGroupsInput{
+		Filters:    []types.Filter{{Name: aws.String("tag-key"), Values: tags.ClusterKeys(c.Cluster)}},
+		MaxRecords: aws.Int32(100),
+	})
+	return slices.DeleteFunc(groups, func(g Group) bool { return !g.Tags.Name(c.Cluster) }), err
+}
+
+func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalingGroupsInput) ([]Group, error) {
+	var groups []Group
+	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.API, in); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("describing groups: %w", err)
+		}
+		for _, g := range page.AutoScalingGroups {
+			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}}
+			for _, tag := range g.Tags {
+				group.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
+			}
+			for _, i := range g.Instances {
+				group.States[aws.ToString(i.InstanceId)] = string(i.LifecycleState)
+			}
+			groups = append(groups, group)
+		}
+	}
+	return groups, nil
+}
+
+// Hooks returns a group's terminate hooks, ours or not.
+func (c Client) Hooks(ctx context.Context, group string) ([]Hook, error) {
+	out, err := c.API.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &group})
+	if err != nil {
+		return nil, fmt.Errorf("describing the hooks of %s: %w", group, err)
+	}
+	var hooks []Hook
+	for _, h := range out.LifecycleHooks {
+		if aws.ToString(h.LifecycleTransition) == Terminating {
+			hooks = append(hooks, Hook{
+				Name:          aws.ToString(h.LifecycleHookName),
+				Heartbeat:     time.Duration(aws.ToInt32(h.HeartbeatTimeout)) * time.Second,
+				Global:        time.Duration(aws.ToInt32(h.GlobalTimeout)) * time.Second,
+				DefaultResult: aws.ToString(h.DefaultResult),
+			})
+		}
+	}
+	return hooks, nil
+}
+
+// Hook returns our hook on a group, or nil if it has none.
+func (c Client) Hook(ctx context.Context, group string) (*Hook, error) {
+	hooks, err := c.Hooks(ctx, group)
+	if i := slices.IndexFunc(hooks, func(h Hook) bool { return h.Name == c.Name }); i >= 0 {
+		return &hooks[i], nil
+	}
+	return nil, err
+}
+
+// Waiting returns an action under our hook's name for each instance of the group
+// that waits to leave. It may be waiting on another hook: only a heartbeat tells.
+func (c Client) Waiting(g Group) []Action {
+	var actions []Action
+	for id, state := range g.States {
+		survives := strings.HasPrefix(state, "Warmed:Pending")
+		if survives || state == "Terminating:Wait" || state == "Warmed:Terminating:Wait" {
+			actions = append(actions, Action{Instance: id, Group: g.Name, Hook: c.Name, Survives: survives})
+		}
+	}
+	slices.SortFunc(actions, func(a, b Action) int { return strings.Compare(a.Instance, b.Instance) })
+	return actions
+}

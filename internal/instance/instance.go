@@ -1,0 +1,87 @@
+// Package instance asks EC2 about departing instances.
+package instance
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/offramp/offramp/internal/batch"
+)
+
+// IDPattern matches an instance id.
+var IDPattern = regexp.MustCompile(`^i-(\w{8}|\w{17})$`)
+
+// A filter takes this many values.
+const perCall = 200
+
+// Instance is what a departure needs to know of its machine.
+type Instance struct {
+	ID      string
+	VPC     string
+	DNSName string
+	// Arch is as Go names it: amd64 or arm64.
+	Arch    string
+	Windows bool
+	// Dead means that it has stopped running, or that EC2 has forgotten it.
+	Dead bool
+}
+
+// Directory looks instances up, many in one call.
+type Directory struct {
+	batches *batch.Batcher[string, Instance]
+}
+
+// NewDirectory returns a Directory that works until ctx ends.
+func NewDirectory(ctx context.Context, api ec2.DescribeInstancesAPIClient) *Directory {
+	return &Directory{batch.New(ctx, perCall, func(ctx context.Context, ids []string) (map[string]Instance, error) {
+		return describe(ctx, api, ids)
+	})}
+}
+
+// Get returns the instance as it is now.
+func (d *Directory) Get(ctx context.Context, id string) (Instance, error) {
+	return d.batches.Get(ctx, id)
+}
+
+func describe(ctx context.Context, api ec2.DescribeInstancesAPIClient, ids []string) (map[string]Instance, error) {
+	found := make(map[string]Instance, len(ids))
+	for _, id := range ids {
+		found[id] = Instance{ID: id, Dead: true}
+	}
+	// With InstanceIds in place of a filter, one forgotten instance would fail the call for all.
+	pages := ec2.NewDescribeInstancesPaginator(api, &ec2.DescribeInstancesInput{
+		Filters: []types.Filter{{Name: aws.String("instance-id"), Values: ids}},
+	})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("describing instances: %w", err)
+		}
+		for _, reservation := range page.Reservations {
+			for _, i := range reservation.Instances {
+				found[aws.ToString(i.InstanceId)] = convert(i)
+			}
+		}
+	}
+	return found, nil
+}
+
+func convert(i types.Instance) Instance {
+	arch := string(i.Architecture)
+	if i.Architecture == types.ArchitectureValuesX8664 {
+		arch = "amd64"
+	}
+	return Instance{
+		ID:      aws.ToString(i.InstanceId),
+		VPC:     aws.ToString(i.VpcId),
+		DNSName: aws.ToString(i.PrivateDnsName),
+		Arch:    arch,
+		Windows: i.Platform != "",
+		Dead:    i.State != nil && i.State.Name != types.InstanceStateNameRunning && i.State.Name != types.InstanceStateNamePending,
+	}
+}

@@ -1,0 +1,172 @@
+package kube
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/eks"
+	"github.com/aws/aws-sdk-go-v2/service/secretsmanager"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/offramp/offramp/internal/text"
+)
+
+// Access is a way into a cluster: a kubeconfig from File or Secret, or else EKS.
+// It connects on first use, so that a hook is served even when the cluster is out of reach.
+type Access struct {
+	Cluster string
+	File    string
+	Secret  string
+	AWS     aws.Config
+	// Transport, if set, wraps the connection to the API server.
+	Transport func(http.RoundTripper) http.RoundTripper
+
+	client atomic.Pointer[Client]
+}
+
+// Client returns the cluster's client.
+func (a *Access) Client(ctx context.Context) (*Client, error) {
+	if c := a.client.Load(); c != nil {
+		return c, nil
+	}
+	config, err := a.config(ctx)
+	if err != nil {
+		return nil, err
+	}
+	config.Wrap(a.Transport)
+	identity := func(context.Context) string { return "the kubeconfig's credentials" }
+	tokens, err := a.iam(config)
+	if err != nil {
+		return nil, err
+	}
+	if tokens != nil {
+		config.ExecProvider = nil
+		config.Wrap(tokens.sign)
+		identity = tokens.identity
+	}
+	c, err := newClient(config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the cluster: %w", err)
+	}
+	c.identity = identity
+	a.client.CompareAndSwap(nil, c)
+	return a.client.Load(), nil
+}
+
+// Do runs f with the client, and explains its error.
+func (a *Access) Do(ctx context.Context, f func(*Client) error) error {
+	c, err := a.Client(ctx)
+	if err != nil {
+		return err
+	}
+	return c.Explain(ctx, f(c))
+}
+
+func (a *Access) config(ctx context.Context) (*rest.Config, error) {
+	switch {
+	case a.File != "":
+		rules := clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(a.File)}
+		if len(rules.Precedence) == 1 {
+			rules.ExplicitPath = a.File // so that a missing file is an error
+		}
+		file, err := rules.Load()
+		if err != nil {
+			return nil, fmt.Errorf("reading KUBECONFIG: %w", err)
+		}
+		return restConfig(file)
+	case a.Secret != "":
+		return a.fromSecret(ctx)
+	}
+	return a.fromEKS(ctx)
+}
+
+func (a *Access) fromSecret(ctx context.Context) (*rest.Config, error) {
+	out, err := secretsmanager.NewFromConfig(a.AWS).GetSecretValue(ctx, &secretsmanager.GetSecretValueInput{SecretId: &a.Secret})
+	if err != nil {
+		return nil, fmt.Errorf("reading the secret %s: %w", a.Secret, err)
+	}
+	file, err := clientcmd.Load(text.UTF8(append(out.SecretBinary, aws.ToString(out.SecretString)...)))
+	if err != nil {
+		// The parser's error can quote the secret.
+		return nil, fmt.Errorf("the secret %s is not a kubeconfig", a.Secret)
+	}
+	return restConfig(file)
+}
+
+func restConfig(file *clientcmdapi.Config) (*rest.Config, error) {
+	if file.CurrentContext == "" && len(file.Contexts) == 1 {
+		for name := range file.Contexts {
+			file.CurrentContext = name
+		}
+	}
+	config, err := clientcmd.NewDefaultClientConfig(*file, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("using the kubeconfig: %w", err)
+	}
+	return config, nil
+}
+
+func (a *Access) fromEKS(ctx context.Context) (*rest.Config, error) {
+	out, err := eks.NewFromConfig(a.AWS).DescribeCluster(ctx, &eks.DescribeClusterInput{Name: &a.Cluster})
+	if err != nil {
+		return nil, fmt.Errorf("describing the EKS cluster %s (for other clusters, set KUBECONFIG_SECRET): %w", a.Cluster, err)
+	}
+	if out.Cluster == nil || out.Cluster.Endpoint == nil || out.Cluster.CertificateAuthority == nil {
+		return nil, fmt.Errorf("the EKS cluster %s has no endpoint yet", a.Cluster)
+	}
+	config := &rest.Config{Host: *out.Cluster.Endpoint}
+	if config.CAData, err = base64.StdEncoding.DecodeString(aws.ToString(out.Cluster.CertificateAuthority.Data)); err != nil {
+		return nil, fmt.Errorf("decoding the certificate authority of %s: %w", a.Cluster, err)
+	}
+	return config, nil
+}
+
+// iam returns a source of IAM tokens, unless config has credentials of another
+// kind. The function has neither aws-iam-authenticator nor the AWS CLI, so it
+// reads their arguments and makes the same token itself.
+func (a *Access) iam(config *rest.Config) (*tokenSource, error) {
+	exec := config.ExecProvider
+	if exec == nil {
+		if config.BearerToken+config.BearerTokenFile+config.CertFile+config.Username != "" || config.CertData != nil || config.AuthProvider != nil {
+			return nil, nil
+		}
+		return newTokenSource(a.AWS, a.Cluster, ""), nil
+	}
+	program := path.Base(exec.Command)
+	if program != "aws-iam-authenticator" && (program != "aws" || !slices.Contains(exec.Args, "get-token")) {
+		if a.File == "" {
+			return nil, errors.New("the kubeconfig runs " + program + ", which the function can't: give it a token, a certificate or aws-iam-authenticator")
+		}
+		return nil, nil
+	}
+	cluster := argument(exec.Args, "-i", "--cluster-id", "--cluster-name")
+	if cluster == "" {
+		cluster = a.Cluster
+	}
+	return newTokenSource(a.AWS, cluster, argument(exec.Args, "-r", "--role", "--role-arn")), nil
+}
+
+func argument(args []string, names ...string) string {
+	for i, arg := range args {
+		name, value, joined := strings.Cut(arg, "=")
+		switch {
+		case !slices.Contains(names, name):
+		case joined:
+			return value
+		case i+1 < len(args):
+			return args[i+1]
+		}
+	}
+	return ""
+}

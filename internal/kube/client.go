@@ -1,0 +1,65 @@
+// Package kube reaches a cluster: credentials, clients, and local mirrors of what it holds.
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/dynamic"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
+	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
+	"k8s.io/client-go/rest"
+)
+
+// requestTimeout bounds every request but a watch.
+const requestTimeout = 15 * time.Second
+
+// Client has the API groups that offramp uses, over one connection.
+type Client struct {
+	Host    string
+	Core    corev1.CoreV1Interface
+	Policy  policyv1.PolicyV1Interface
+	Storage storagev1.StorageV1Interface
+	Dynamic dynamic.Interface
+
+	// identity says whose credentials these are.
+	identity func(context.Context) string
+}
+
+func newClient(config *rest.Config) (*Client, error) {
+	config.UserAgent = "offramp"
+	config.QPS = -1 // callers bound their own concurrency; the default is 5 requests a second
+	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bounded{next} })
+	shared, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{Host: config.Host}
+	if c.Core, err = corev1.NewForConfigAndClient(config, shared); err != nil {
+		return nil, err
+	}
+	if c.Policy, err = policyv1.NewForConfigAndClient(config, shared); err != nil {
+		return nil, err
+	}
+	if c.Storage, err = storagev1.NewForConfigAndClient(config, shared); err != nil {
+		return nil, err
+	}
+	c.Dynamic, err = dynamic.NewForConfigAndClient(config, shared)
+	return c, err
+}
+
+// Explain adds to a 401, whose own text is the one word, whose credentials were refused.
+func (c *Client) Explain(ctx context.Context, err error) error {
+	if !apierrors.IsUnauthorized(err) {
+		return err
+	}
+	return fmt.Errorf("the cluster does not accept %s: %w", c.identity(ctx), err)
+}
+
+// Denied reports whether err is a refusal of our credentials or of a right.
+func Denied(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }

@@ -1,0 +1,59 @@
+package report
+
+import (
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/routes/summary"
+)
+
+// Pods is the drain's details. Pods are named namespace/name.
+type Pods struct {
+	Evicted []string `json:"evicted,omitempty"`
+	// Forced pods were deleted past a budget or a marker.
+	Forced  []Pod `json:"forced,omitempty"`
+	Blocked []Pod `json:"blocked,omitempty"`
+	Stayed  []Pod `json:"stayed,omitempty"`
+}
+
+// Pod is a pod that did not simply go, and why.
+type Pod struct {
+	Name    string    `json:"name"`
+	Reason  string    `json:"reason"`
+	ForceAt time.Time `json:"force_at,omitzero"`
+}
+
+// BalancerState is where an instance stands in a balancer.
+type BalancerState string
+
+// The states of an instance in a balancer, in order.
+const (
+	Registered BalancerState = "registered"
+	Draining   BalancerState = "draining"
+	Drained    BalancerState = "drained"
+)
+
+// Balancer is a classic balancer or target group that held the instance, or one of its pods.
+type Balancer struct {
+	ID           string        `json:"id"`
+	Name         string        `json:"name"`
+	Kind         string        `json:"kind"`
+	Service      string        `json:"service,omitempty"`
+	State        BalancerState `json:"state"`
+	DelaySeconds int           `json:"delay_seconds"`
+	// Deregistered is when offramp's own call started the delay if ByUs, or else when draining was first seen.
+	Deregistered time.Time `json:"deregistered,omitzero"`
+	ByUs         bool      `json:"by_offramp,omitempty"`
+	Drained      time.Time `json:"drained,omitzero"`
+}
+
+// Command is the purge's details: the SSM command, and what route-purge printed.
+type Command struct {
+	ID      string           `json:"id"`
+	Summary *summary.Summary `json:"summary,omitempty"`
+}
+
+// Left reports whether the drain decided to leave the pod on the node.
+func (p *Pods) Left(name string) bool {
+	return p != nil && slices.ContainsFunc(p.Stayed, func(pod Pod) bool { return pod.Name == name })
+}

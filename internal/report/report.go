@@ -1,0 +1,134 @@
+// Package report defines the JSON document that tells how one departure went.
+// Reports are stored and read by other programs, so fields are only ever added.
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Version is the report's format version.
+const Version = 1
+
+// Result is how a departure ended. It is empty while the departure is under way.
+type Result string
+
+// The first two are what the hook was completed with.
+const (
+	Continue Result = "CONTINUE"
+	Abandon  Result = "ABANDON"
+	// Closed means that the action timed out, or that somebody else completed it.
+	Closed Result = "CLOSED"
+)
+
+// Name is a step's name.
+type Name string
+
+// The steps of a departure.
+const (
+	Cordon    Name = "cordon"
+	Drain     Name = "drain"
+	Volumes   Name = "volumes"
+	Balancers Name = "balancers"
+	Purge     Name = "purge"
+	Complete  Name = "complete"
+)
+
+// Status is where a step stands.
+type Status string
+
+// A step is pending, then running, and ends in one of the other four.
+const (
+	Pending  Status = "pending"
+	Running  Status = "running"
+	Done     Status = "done"
+	Skipped  Status = "skipped"
+	TimedOut Status = "timed-out"
+	Failed   Status = "failed"
+)
+
+// Ended reports whether the step is over.
+func (s Status) Ended() bool { return s != Pending && s != Running }
+
+// Bad reports whether the step ended with its work undone.
+func (s Status) Bad() bool { return s == TimedOut || s == Failed }
+
+// Because pairs the status with its reason.
+func (s Status) Because(reason string) Outcome { return Outcome{Status: s, Reason: reason} }
+
+// Outcome is a status and the reason for it.
+type Outcome struct {
+	Status Status `json:"status"`
+	Reason string `json:"reason"`
+}
+
+// Report is the account of one departure.
+type Report struct {
+	Version  int      `json:"version"`
+	Instance string   `json:"instance"`
+	Node     string   `json:"node"`
+	Group    string   `json:"group"`
+	Result   Result   `json:"result"`
+	Steps    []Step   `json:"steps"`
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// Step is one row of a report. Of the details, it has at most its own.
+type Step struct {
+	Name Name `json:"name"`
+	Outcome
+	Started time.Time `json:"started,omitzero"`
+	Ended   time.Time `json:"ended,omitzero"`
+
+	Pods      *Pods      `json:"pods,omitempty"`
+	Volumes   []string   `json:"volumes,omitempty"`
+	Balancers []Balancer `json:"balancers,omitempty"`
+	Command   *Command   `json:"command,omitempty"`
+}
+
+// New returns the report of a departure that has not begun.
+func New(instance, group string) Report {
+	r := Report{Version: Version, Instance: instance, Group: group}
+	for _, name := range []Name{Cordon, Drain, Volumes, Balancers, Purge, Complete} {
+		r.Steps = append(r.Steps, Step{Name: name, Outcome: Outcome{Status: Pending}})
+	}
+	return r
+}
+
+// Step returns the step of that name, or nil.
+func (r *Report) Step(name Name) *Step {
+	for i := range r.Steps {
+		if r.Steps[i].Name == name {
+			return &r.Steps[i]
+		}
+	}
+	return nil
+}
+
+// Clone returns a copy that later progress leaves alone. A step's details are
+// replaced whole and never edited, so they can be shared.
+func (r Report) Clone() Report {
+	r.Steps = slices.Clone(r.Steps)
+	r.Warnings = slices.Clone(r.Warnings)
+	return r
+}
+
+// List joins items for a reason: sorted, and capped so that it stays readable.
+func List(items []string) string {
+	const most = 5
+	items = slices.Sorted(slices.Values(items))
+	if len(items) <= most {
+		return strings.Join(items, "; ")
+	}
+	return fmt.Sprintf("%s; and %d more", strings.Join(items[:most], "; "), len(items)-most)
+}
+
+// Count returns "1 pod" or "2 pods".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

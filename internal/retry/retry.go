@@ -1,0 +1,89 @@
+// Package retry repeats what fails, and keeps repeated errors out of the log.
+package retry
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+)
+
+const (
+	firstDelay   = 100 * time.Millisecond
+	longestDelay = 5 * time.Second
+)
+
+// Streak is a run of failures of one operation. It is not safe for concurrent use.
+type Streak struct {
+	Log *slog.Logger
+	// What the operation is, as in "listing pods".
+	What string
+
+	count int
+	since time.Time
+	err   error
+}
+
+// Fail notes a failure, logs it if it is the first, and returns how long to wait.
+func (s *Streak) Fail(err error) time.Duration {
+	if s.count == 0 {
+		s.since = time.Now()
+		s.Log.Warn(s.What+" failed", "error", err)
+	}
+	s.count++
+	s.err = err
+	return min(firstDelay<<min(s.count-1, 10), longestDelay)
+}
+
+// End closes the run, and logs its length if it had more than one failure.
+func (s *Streak) End() {
+	if s.count > 1 {
+		s.Log.Warn(s.What+" failed repeatedly", "count", s.count, "error", s.err)
+	}
+	s.count, s.since, s.err = 0, time.Time{}, nil
+}
+
+// Err is the run's latest failure, or nil outside a run.
+func (s *Streak) Err() error { return s.err }
+
+// Since is when the run began, or zero outside a run.
+func (s *Streak) Since() time.Time { return s.since }
+
+type finalError struct{ error }
+
+func (e finalError) Unwrap() error { return e.error }
+
+// Final marks an error that no retry can cure.
+func Final(err error) error { return finalError{err} }
+
+// Do calls try until it succeeds, returns a Final error, or ctx ends. It returns
+// the last error that says more than "the context ended".
+func Do(ctx context.Context, log *slog.Logger, what string, try func(context.Context) error) error {
+	streak := Streak{Log: log, What: what}
+	defer streak.End()
+	for {
+		err := try(ctx)
+		if err == nil || errors.As(err, new(finalError)) {
+			return err
+		}
+		if ctx.Err() != nil {
+			if streak.err != nil {
+				return streak.err
+			}
+			return err
+		}
+		if !Sleep(ctx, streak.Fail(err)) {
+			return err
+		}
+	}
+}
+
+// Sleep waits for d, and reports false if ctx ended first.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

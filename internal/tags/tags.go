@@ -1,0 +1,24 @@
+// Package tags knows how AWS resources say which cluster they belong to.
+package tags
+
+import "slices"
+
+// Set is a resource's tags.
+type Set map[string]string
+
+// ClusterKeys are the tag keys that can name the cluster, in the key or in the value.
+func ClusterKeys(cluster string) []string {
+	return slices.Concat(namedInKey(cluster), namedInValue())
+}
+
+// Name reports whether the tags name the cluster.
+func (s Set) Name(cluster string) bool {
+	return slices.ContainsFunc(namedInKey(cluster), func(key string) bool { _, ok := s[key]; return ok }) ||
+		slices.ContainsFunc(namedInValue(), func(key string) bool { return s[key] == cluster })
+}
+
+func namedInKey(cluster string) []string {
+	return []string{"kubernetes.io/cluster/" + cluster, "sigs.k8s.io/cluster-api-provider-aws/cluster/" + cluster}
+}
+
+func namedInValue() []string { return []string{"eks:cluster-name", "KubernetesCluster"} }
