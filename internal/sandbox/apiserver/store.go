@@ -1,0 +1,132 @@
+// Package apiserver stands in for a Kubernetes control plane, as far as the
+// scenarios need one: objects, watches, evictions, budgets, Deployments and a scheduler.
+// The same scenarios run on a real control plane, which keeps this one honest.
+package apiserver
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+var kinds = map[string]schema.GroupVersionKind{
+	"namespaces":             {Version: "v1", Kind: "Namespace"},
+	"nodes":                  {Version: "v1", Kind: "Node"},
+	"pods":                   {Version: "v1", Kind: "Pod"},
+	"services":               {Version: "v1", Kind: "Service"},
+	"events":                 {Version: "v1", Kind: "Event"},
+	"persistentvolumeclaims": {Version: "v1", Kind: "PersistentVolumeClaim"},
+	"deployments":            {Group: "apps", Version: "v1", Kind: "Deployment"},
+	"replicasets":            {Group: "apps", Version: "v1", Kind: "ReplicaSet"},
+	"poddisruptionbudgets":   {Group: "policy", Version: "v1", Kind: "PodDisruptionBudget"},
+	"volumeattachments":      {Group: "storage.k8s.io", Version: "v1", Kind: "VolumeAttachment"},
+}
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// stored is one version of an object. It is never edited.
+type stored struct {
+	object
+	json    []byte
+	version int
+}
+
+type event struct {
+	kind watch.EventType
+	stored
+}
+
+// table holds one resource.
+type table struct {
+	objects  map[string]stored
+	history  []event
+	watchers map[*watcher]bool
+}
+
+// Server is a control plane. Its zero value is ready for use.
+type Server struct {
+	mu      sync.Mutex
+	tables  map[string]*table
+	version int
+	// machines is the version in which Cluster API's Machines are served, if they are.
+	machines string
+	// dirty has the namespaces that the controllers have to look at.
+	dirty map[string]bool
+	// pending has the keys of pods without a node.
+	pending []string
+}
+
+// ServeMachines installs Cluster API's Machines, in one version.
+func (s *Server) ServeMachines(version string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.machines = version
+}
+
+func (s *Server) table(resource string) *table {
+	if s.tables == nil {
+		s.tables, s.dirty = map[string]*table{}, map[string]bool{}
+	}
+	if s.tables[resource] == nil {
+		s.tables[resource] = &table{objects: map[string]stored{}, watchers: map[*watcher]bool{}}
+	}
+	return s.tables[resource]
+}
+
+func keyOf(o metav1.Object) string { return o.GetNamespace() + "/" + o.GetName() }
+
+// all returns a resource's objects in a namespace, in order of name. They must not be edited.
+func all[T object](s *Server, resource, namespace string) (objects []T) {
+	for _, o := range s.table(resource).objects {
+		if typed, ok := o.object.(T); ok && o.GetNamespace() == namespace {
+			objects = append(objects, typed)
+		}
+	}
+	slices.SortFunc(objects, func(a, b T) int { return strings.Compare(a.GetName(), b.GetName()) })
+	return objects
+}
+
+func (s *Server) create(resource string, o object) stored {
+	if o.GetName() == "" {
+		o.SetName(fmt.Sprintf("%s%05d", o.GetGenerateName(), s.version))
+	}
+	o.SetUID(types.UID(fmt.Sprintf("uid-%d", s.version)))
+	o.SetCreationTimestamp(metav1.NewTime(time.Now().Truncate(time.Second)))
+	o.SetGeneration(1)
+	if resource == "pods" {
+		s.pending = append(s.pending, keyOf(o))
+	}
+	return s.write(resource, watch.Added, o)
+}
+
+func (s *Server) write(resource string, kind watch.EventType, o object) stored {
+	s.version++
+	o.SetResourceVersion(strconv.Itoa(s.version))
+	if gvk, ok := kinds[resource]; ok {
+		o.GetObjectKind().SetGroupVersionKind(gvk)
+	}
+	encoded, _ := json.Marshal(o) // it was decoded from JSON or protobuf, or built here
+	e, t := event{kind, stored{o, encoded, s.version}}, s.table(resource)
+	if t.objects[keyOf(o)] = e.stored; kind == watch.Deleted {
+		delete(t.objects, keyOf(o))
+	}
+	t.history = append(t.history, e)
+	for w := range t.watchers {
+		w.offer(e)
+	}
+	s.dirty[o.GetNamespace()] = true
+	return e.stored
+}

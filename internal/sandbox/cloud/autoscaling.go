@@ -1,0 +1,101 @@
+package cloud
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+func (c *Cloud) autoscaling(r *request) (reply, *Fault) {
+	if r.Action == "DescribeAutoScalingGroups" {
+		return c.describeGroups(r)
+	}
+	g := c.group(r.form.Get("AutoScalingGroupName"))
+	if g == nil {
+		return nil, invalid("ValidationError", "Group "+r.form.Get("AutoScalingGroupName")+" not found")
+	}
+	switch r.Action {
+	case "DescribeLifecycleHooks":
+		return describeHooks(r, g)
+	case "RecordLifecycleActionHeartbeat", "CompleteLifecycleAction":
+		return c.actOn(r, g)
+	}
+	return unknown(r)
+}
+
+type xmlInstance struct {
+	ID             string `xml:"InstanceId"`
+	LifecycleState string
+}
+
+// members returns a group's instances: those of its warm pool, or the others.
+func (c *Cloud) members(g *Group, warm bool) (members []xmlInstance) {
+	for _, id := range slices.Sorted(maps.Keys(c.instances)) {
+		if i := c.instances[id]; i.Group == g.Name && i.lifecycle != "Terminated" && strings.HasPrefix(i.lifecycle, "Warmed:") == warm {
+			members = append(members, xmlInstance{id, i.lifecycle})
+		}
+	}
+	return members
+}
+
+func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
+	type group struct {
+		AutoScalingGroupName string
+		Tags                 []xmlTag      `xml:"Tags>member"`
+		Instances            []xmlInstance `xml:"Instances>member"`
+	}
+	var out struct {
+		Groups    []group `xml:"AutoScalingGroups>member"`
+		NextToken string  `xml:",omitempty"`
+	}
+	names, keys := r.list("AutoScalingGroupNames.member.%d"), r.list("Filters.member.1.Values.member.%d")
+	for _, g := range c.groups {
+		tagged := slices.ContainsFunc(keys, func(key string) bool { _, ok := g.Tags[key]; return ok })
+		if (names == nil || slices.Contains(names, g.Name)) && (keys == nil || tagged) {
+			out.Groups = append(out.Groups, group{AutoScalingGroupName: g.Name, Tags: xmlTags(g.Tags), Instances: c.members(g, false)})
+		}
+	}
+	out.Groups, out.NextToken = page(out.Groups, r.form.Get("NextToken"), r.form.Get("MaxRecords"), 50)
+	return result(r, out)
+}
+
+func describeHooks(r *request, g *Group) (reply, *Fault) {
+	type hook struct {
+		LifecycleHookName, LifecycleTransition, DefaultResult string
+		HeartbeatTimeout, GlobalTimeout                       int
+	}
+	var out struct {
+		Hooks []hook `xml:"LifecycleHooks>member"`
+	}
+	for _, h := range g.Hooks {
+		out.Hooks = append(out.Hooks, hook{h.Name, terminating, h.DefaultResult, int(h.Heartbeat.Seconds()), int(h.global().Seconds())})
+	}
+	return result(r, out)
+}
+
+func (c *Cloud) actOn(r *request, g *Group) (reply, *Fault) {
+	token, id, hook := r.form.Get("LifecycleActionToken"), r.form.Get("InstanceId"), r.form.Get("LifecycleHookName")
+	if r.form.Has("LifecycleActionToken") && len(token) != 36 {
+		return nil, invalid("ValidationError", "Value at 'lifecycleActionToken' failed to satisfy constraint")
+	}
+	for _, i := range c.instances {
+		a := i.actions[hook]
+		if a == nil || i.Group != g.Name || token != a.token && (token != "" || id != i.ID) {
+			continue
+		}
+		if r.Action == "CompleteLifecycleAction" {
+			c.journal.Add(journal.Completed, i.ID, r.form.Get("LifecycleActionResult"))
+			c.close(i, a, r.form.Get("LifecycleActionResult"))
+		} else {
+			c.journal.Add(journal.Heartbeat, i.ID, hook)
+			c.restartTimeout(i, a)
+		}
+		return result(r, struct{}{})
+	}
+	if token != "" {
+		return nil, invalid("ValidationError", "No active Lifecycle Action found with token "+token)
+	}
+	return nil, invalid("ValidationError", "No active Lifecycle Action found with instance ID "+id)
+}

@@ -1,0 +1,73 @@
+package cloud
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+// VPC is where instances and balancers are, unless they say otherwise.
+const VPC = "vpc-0a1b2c3d"
+
+// Instance is an EC2 instance in an Auto Scaling group.
+type Instance struct {
+	ID, Group, DNSName string
+	// Arch is as EC2 names it.
+	Arch string
+	// Agent is nil if the instance has no SSM agent.
+	Agent *Agent
+
+	dead      bool
+	lifecycle string
+	actions   map[string]*action
+	// destination is where it goes once its hooks are done.
+	destination string
+}
+
+// Launch adds a running instance.
+func (c *Cloud) Launch(i Instance) {
+	i.lifecycle, i.actions = "InService", map[string]*action{}
+	c.do(func() { c.instances[i.ID] = &i })
+}
+
+// Crash ends an instance as EC2 does, with no regard for hooks.
+func (c *Cloud) Crash(id string) { c.do(func() { c.kill(c.instances[id]) }) }
+
+func (c *Cloud) kill(i *Instance) {
+	if i.dead {
+		return
+	}
+	i.dead = true
+	c.journal.Add(journal.Terminated, i.ID, "")
+	for _, b := range c.balancers {
+		b.forget(i.ID)
+	}
+	go c.OnTerminate(i.ID)
+}
+
+func (c *Cloud) ec2(r *request) (reply, *Fault) {
+	if r.Action != "DescribeInstances" || r.form.Get("Filter.1.Name") != "instance-id" {
+		return unknown(r)
+	}
+	type item struct {
+		ID    string `xml:"instanceId"`
+		State string `xml:"instanceState>name"`
+		VPC   string `xml:"vpcId,omitempty"`
+		DNS   string `xml:"privateDnsName"`
+		Arch  string `xml:"architecture"`
+	}
+	var out struct {
+		Items []item `xml:"reservationSet>item>instancesSet>item"`
+	}
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(r.list("Filter.1.Value.%d")))) {
+		switch i := c.instances[id]; {
+		case i == nil:
+		case i.dead:
+			out.Items = append(out.Items, item{ID: id, State: "terminated", Arch: cmp.Or(i.Arch, "x86_64")})
+		default:
+			out.Items = append(out.Items, item{id, "running", VPC, i.DNSName, cmp.Or(i.Arch, "x86_64")})
+		}
+	}
+	return document("DescribeInstancesResponse", out)
+}

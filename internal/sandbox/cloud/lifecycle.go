@@ -1,0 +1,144 @@
+package cloud
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+const terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+// Group is an Auto Scaling group.
+type Group struct {
+	Name  string
+	Tags  map[string]string
+	Hooks []Hook
+	// Retains keeps an instance whose hook is abandoned.
+	Retains bool
+	// WarmPool takes back the instances that a scale-in removes.
+	WarmPool bool
+}
+
+// Hook is a terminate hook.
+type Hook struct {
+	Name          string
+	Heartbeat     time.Duration
+	DefaultResult string
+}
+
+func (h Hook) global() time.Duration { return min(48*time.Hour, 100*h.Heartbeat) }
+
+// Notification is what Auto Scaling tells a hook's target.
+type Notification struct {
+	Time                 time.Time `json:",omitzero"`
+	LifecycleActionToken string
+	AutoScalingGroupName string
+	LifecycleHookName    string
+	EC2InstanceID        string `json:"EC2InstanceId"`
+	LifecycleTransition  string
+	Origin, Destination  string
+}
+
+type action struct {
+	token   string
+	hook    Hook
+	ends    time.Time
+	timeout *time.Timer
+}
+
+// PutGroup adds a group, or replaces that of the same name.
+func (c *Cloud) PutGroup(g Group) {
+	c.do(func() {
+		c.groups = append(slices.DeleteFunc(c.groups, func(old *Group) bool { return old.Name == g.Name }), &g)
+	})
+}
+
+func (c *Cloud) group(name string) *Group {
+	if i := slices.IndexFunc(c.groups, func(g *Group) bool { return g.Name == name }); i >= 0 {
+		return c.groups[i]
+	}
+	return nil
+}
+
+// ScaleIn removes an instance from its group, and returns a notification for each
+// hook that now holds it. The first has the given token, if there is one.
+func (c *Cloud) ScaleIn(id, token string) (notifications []Notification) {
+	c.do(func() {
+		i := c.instances[id]
+		g, origin := c.group(i.Group), "AutoScalingGroup"
+		switch {
+		case i.lifecycle == "Warmed:Running":
+			origin, i.destination, i.lifecycle = "WarmPool", "EC2", "Warmed:Terminating:Wait"
+		case g.WarmPool && !i.dead:
+			i.destination, i.lifecycle = "WarmPool", "Warmed:Pending:Wait"
+		default:
+			i.destination, i.lifecycle = "EC2", "Terminating:Wait"
+		}
+		c.journal.Add(journal.ScaledIn, id, "")
+		for n, h := range g.Hooks {
+			if c.serial++; n > 0 || token == "" {
+				token = fmt.Sprintf("00000000-0000-4000-8000-%012d", c.serial)
+			}
+			a := &action{token: token, hook: h, ends: time.Now().Add(h.global())}
+			i.actions[h.Name] = a
+			c.restartTimeout(i, a)
+			notifications = append(notifications, Notification{time.Now().UTC(), token, g.Name, h.Name, id, terminating, origin, i.destination})
+		}
+		c.proceed(i)
+	})
+	return notifications
+}
+
+// State returns an instance's lifecycle state.
+func (c *Cloud) State(id string) (state string) {
+	c.do(func() { state = c.instances[id].lifecycle })
+	return state
+}
+
+// PutInService brings an instance back from its warm pool, or from any other state.
+func (c *Cloud) PutInService(id string) {
+	c.do(func() { c.instances[id].lifecycle, c.instances[id].actions = "InService", map[string]*action{} })
+}
+
+// CompleteAs ends an instance's action on a hook, as that hook's owner would.
+func (c *Cloud) CompleteAs(id, hook string) {
+	c.do(func() { c.close(c.instances[id], c.instances[id].actions[hook], "CONTINUE") })
+}
+
+func (c *Cloud) restartTimeout(i *Instance, a *action) {
+	if a.timeout != nil {
+		a.timeout.Stop()
+	}
+	a.timeout = c.after(min(a.hook.Heartbeat, time.Until(a.ends)), func() {
+		if i.actions[a.hook.Name] == a {
+			c.journal.Add(journal.Expired, i.ID, a.hook.Name)
+			c.close(i, a, a.hook.DefaultResult)
+		}
+	})
+}
+
+func (c *Cloud) close(i *Instance, a *action, result string) {
+	a.timeout.Stop()
+	delete(i.actions, a.hook.Name)
+	if result != "CONTINUE" {
+		clear(i.actions)
+		if c.group(i.Group).Retains {
+			i.lifecycle = "Terminating:Retained"
+			return
+		}
+	}
+	c.proceed(i)
+}
+
+func (c *Cloud) proceed(i *Instance) {
+	switch {
+	case len(i.actions) > 0:
+	case i.destination == "WarmPool":
+		i.lifecycle = "Warmed:Running"
+	default:
+		i.lifecycle = "Terminated"
+		c.kill(i)
+	}
+}

@@ -1,0 +1,95 @@
+package cloud
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Bucket is the one bucket that exists.
+const Bucket = "offramp-state"
+
+type object struct {
+	body []byte
+	etag string
+}
+
+// PutObject writes an object, as another program would.
+func (c *Cloud) PutObject(key string, body []byte) { c.do(func() { c.put(key, body) }) }
+
+// Objects returns the objects whose keys have the prefix.
+func (c *Cloud) Objects(prefix string) map[string][]byte {
+	found := map[string][]byte{}
+	c.do(func() {
+		for key, o := range c.objects {
+			if strings.HasPrefix(key, prefix) {
+				found[key] = o.body
+			}
+		}
+	})
+	return found
+}
+
+// put gives equal content an equal ETag, as S3 does.
+func (c *Cloud) put(key string, body []byte) string {
+	c.objects[key] = object{body, fmt.Sprintf(`"%.16x"`, sha256.Sum256(body))}
+	return c.objects[key].etag
+}
+
+func s3Action(r *http.Request) string {
+	if r.URL.Query().Has("list-type") {
+		return "ListObjectsV2"
+	}
+	return map[string]string{http.MethodGet: "GetObject", http.MethodPut: "PutObject", http.MethodDelete: "DeleteObject"}[r.Method]
+}
+
+func (c *Cloud) s3(r *request) (reply, *Fault) {
+	bucket, key, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
+	o, exists := c.objects[key]
+	match := r.Header.Get("If-Match")
+	switch {
+	case bucket != Bucket:
+		return nil, &Fault{Status: http.StatusNotFound, Code: "NoSuchBucket", Message: "The specified bucket does not exist"}
+	case r.Action == "ListObjectsV2":
+		return c.listObjects(r)
+	case !exists && (match != "" || r.Action == "GetObject"):
+		return nil, &Fault{Status: http.StatusNotFound, Code: "NoSuchKey", Message: "The specified key does not exist."}
+	case match != "" && match != o.etag, exists && r.Header.Get("If-None-Match") == "*":
+		return nil, &Fault{Status: http.StatusPreconditionFailed, Code: "PreconditionFailed", Message: "At least one of the pre-conditions you specified did not hold"}
+	}
+	switch r.Action {
+	case "GetObject":
+	case "PutObject":
+		o = object{etag: c.put(key, r.body)}
+	case "DeleteObject":
+		delete(c.objects, key)
+		return func(w http.ResponseWriter) { w.WriteHeader(http.StatusNoContent) }, nil
+	default:
+		return unknown(r)
+	}
+	return func(w http.ResponseWriter) {
+		w.Header().Set("ETag", o.etag)
+		_, _ = w.Write(o.body)
+	}, nil
+}
+
+func (c *Cloud) listObjects(r *request) (reply, *Fault) {
+	type entry struct{ Key, ETag string }
+	var out struct {
+		Contents              []entry
+		IsTruncated           bool
+		NextContinuationToken string `xml:",omitempty"`
+	}
+	query := r.URL.Query()
+	for _, key := range slices.Sorted(maps.Keys(c.objects)) {
+		if strings.HasPrefix(key, query.Get("prefix")) && key > query.Get("start-after") {
+			out.Contents = append(out.Contents, entry{key, c.objects[key].etag})
+		}
+	}
+	out.Contents, out.NextContinuationToken = page(out.Contents, query.Get("continuation-token"), query.Get("max-keys"), 1000)
+	out.IsTruncated = out.NextContinuationToken != ""
+	return document("ListBucketResult", out)
+}

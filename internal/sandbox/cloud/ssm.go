@@ -1,0 +1,166 @@
+package cloud
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/offramp/offramp/internal/sandbox/journal"
+	"github.com/offramp/offramp/ssmdoc"
+)
+
+// Document is the name under which SSM knows offramp's document.
+const Document = "offramp-route-purge"
+
+// Agent is an instance's SSM agent.
+type Agent struct {
+	Offline bool
+	// Lag is how long an invocation stays invisible after it was sent.
+	Lag time.Duration
+	// Run runs the document's script, with its parameters filled in.
+	Run func(ctx context.Context, script string) Output
+}
+
+// Output is how a script ended.
+type Output struct {
+	Stdout, Stderr string
+	Code           int
+}
+
+type invocation struct {
+	visible time.Time
+	output  *Output
+}
+
+// Render returns the document's script as the agent would run it, or why SSM would refuse the parameters.
+func Render(values map[string][]string) (string, error) {
+	var doc struct {
+		Parameters map[string]struct {
+			Default, AllowedPattern string
+			MaxChars                int
+		}
+		MainSteps []struct{ Inputs struct{ RunCommand []string } }
+	}
+	if err := yaml.Unmarshal([]byte(ssmdoc.Content), &doc); err != nil {
+		return "", err
+	}
+	for name := range values {
+		if _, ok := doc.Parameters[name]; !ok {
+			return "", fmt.Errorf("the document has no parameter %s", name)
+		}
+	}
+	script := strings.Join(doc.MainSteps[0].Inputs.RunCommand, "\n")
+	for name, p := range doc.Parameters {
+		value := p.Default
+		if given := values[name]; len(given) > 0 {
+			value = given[0]
+		}
+		// Like the agent, this match is not anchored unless the pattern is.
+		if !regexp.MustCompile(p.AllowedPattern).MatchString(value) || p.MaxChars > 0 && len(value) > p.MaxChars {
+			return "", fmt.Errorf("the value %s is not allowed for the parameter %s", value, name)
+		}
+		script = strings.ReplaceAll(script, "{{ "+name+" }}", value)
+	}
+	return script, nil
+}
+
+type ssmInput struct {
+	DocumentName string
+	InstanceIDs  []string
+	Parameters   map[string][]string
+	CommandID    string
+	InstanceID   string
+	Filters      []struct{ Values []string }
+}
+
+func (c *Cloud) ssm(r *request) (reply, *Fault) {
+	var in ssmInput
+	if err := json.Unmarshal(r.body, &in); err != nil {
+		return nil, invalid("SerializationException", err.Error())
+	}
+	switch r.Action {
+	case "DescribeInstanceInformation":
+		return c.describeAgents(in)
+	case "SendCommand":
+		return c.sendCommand(in)
+	case "GetCommandInvocation":
+		return c.getInvocation(in)
+	}
+	return unknown(r)
+}
+
+func (c *Cloud) describeAgents(in ssmInput) (reply, *Fault) {
+	type agent struct {
+		ID         string `json:"InstanceId"`
+		PingStatus string
+	}
+	var out struct{ InstanceInformationList []agent }
+	for _, filter := range in.Filters {
+		for _, id := range filter.Values {
+			if i := c.instances[id]; i != nil && !i.dead && i.Agent != nil {
+				status := map[bool]string{false: "Online", true: "ConnectionLost"}[i.Agent.Offline]
+				out.InstanceInformationList = append(out.InstanceInformationList, agent{id, status})
+			}
+		}
+	}
+	return jsonReply(out)
+}
+
+func (c *Cloud) sendCommand(in ssmInput) (reply, *Fault) {
+	script, err := Render(in.Parameters)
+	switch {
+	case in.DocumentName != Document:
+		return nil, invalid("InvalidDocument", "")
+	case err != nil:
+		return nil, invalid("InvalidParameters", err.Error())
+	case len(in.InstanceIDs) > 50:
+		return nil, invalid("ValidationException", "at most 50 instances")
+	}
+	for _, id := range in.InstanceIDs {
+		if i := c.instances[id]; i == nil || i.dead || i.Agent == nil || i.Agent.Offline {
+			return nil, invalid("InvalidInstanceId", "Instances not in a valid state for account")
+		}
+	}
+	var out struct {
+		Command struct {
+			ID string `json:"CommandId"`
+		}
+	}
+	c.serial++
+	out.Command.ID = fmt.Sprintf("11111111-0000-4000-8000-%012d", c.serial)
+	for _, id := range in.InstanceIDs {
+		agent := c.instances[id].Agent
+		run := &invocation{visible: time.Now().Add(agent.Lag)}
+		c.commands[out.Command.ID+id] = run
+		go func() {
+			output := agent.Run(c.ctx, script)
+			c.journal.Add(journal.CommandRan, id, fmt.Sprint(output.Code))
+			c.do(func() { run.output = &output })
+		}()
+	}
+	return jsonReply(out)
+}
+
+func (c *Cloud) getInvocation(in ssmInput) (reply, *Fault) {
+	type invocationResult struct {
+		Status, StandardOutputContent, StandardErrorContent string
+		ResponseCode                                        int
+	}
+	switch run := c.commands[in.CommandID+in.InstanceID]; {
+	case run == nil || time.Now().Before(run.visible):
+		return nil, invalid("InvocationDoesNotExist", "")
+	case run.output == nil:
+		return jsonReply(invocationResult{Status: "InProgress", ResponseCode: -1})
+	default:
+		o, status := run.output, "Success"
+		if o.Code != 0 {
+			status = "Failed"
+		}
+		return jsonReply(invocationResult{status, o.Stdout[:min(len(o.Stdout), 24000)], o.Stderr[:min(len(o.Stderr), 8000)], o.Code})
+	}
+}

@@ -1,0 +1,133 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"testing/fstest"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/purge"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+)
+
+// Settings are those of a function that is deployed in this world.
+func (w *World) Settings() []string {
+	settings := []string{"CLUSTER_NAME=" + Cluster, "STATE_BUCKET=" + cloud.Bucket, "ROUTE_PURGE_DOCUMENT=" + cloud.Document}
+	if w.ControlPlane != nil {
+		settings = append(settings, "KUBECONFIG_SECRET=kubeconfig")
+	}
+	return settings
+}
+
+// Environ is the whole environment of a process that is to act on this live
+// world, and on nothing else, whatever the user's own configuration says.
+func (w *World) Environ() []string {
+	return append(w.Settings(),
+		"AWS_ENDPOINT_URL="+w.Endpoint, "AWS_REGION="+cloud.Region,
+		"AWS_ACCESS_KEY_ID="+cloud.AccessKey, "AWS_SECRET_ACCESS_KEY="+cloud.SecretKey,
+		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null")
+}
+
+// Process is the surroundings of one process of the function.
+type Process struct {
+	Log *slog.Logger
+	// Settings are added to the world's.
+	Settings []string
+	// Before, if set, is called before each request that the process sends. Its error is that of the network.
+	Before func(*http.Request) error
+}
+
+// HandlerOptions returns the options of a handler in this process that acts on the world.
+func (w *World) HandlerOptions(p Process) handler.Options {
+	through := func(next http.RoundTripper) http.RoundTripper {
+		if !w.Live {
+			next = w.network
+		}
+		return roundTripper(func(req *http.Request) (*http.Response, error) {
+			if p.Before != nil {
+				if err := p.Before(req); err != nil {
+					return nil, err
+				}
+			}
+			return next.RoundTrip(req)
+		})
+	}
+	direct := &http.Transport{MaxIdleConnsPerHost: 32}
+	w.onClose(direct.CloseIdleConnections)
+	binaries := w.Binaries
+	if binaries == nil {
+		binaries = fstest.MapFS{purge.BinaryName("amd64"): {Data: []byte("amd64")}, purge.BinaryName("arm64"): {Data: []byte("arm64")}}
+	}
+	return handler.Options{
+		Environ: append(w.Settings(), p.Settings...), Log: p.Log, Binaries: binaries,
+		KubeTransport: func(next http.RoundTripper) http.RoundTripper { return w.intercepted(through(next)) },
+		AWS: &aws.Config{
+			Region: cloud.Region, BaseEndpoint: &w.Endpoint, HTTPClient: &http.Client{Transport: through(direct)},
+			Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, ""),
+		},
+	}
+}
+
+// InterceptKube lets f fail the function's requests to the cluster: with a
+// status, as the API server, or with any other error, as the network.
+func (w *World) InterceptKube(f func(apiserver.Call) error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.kubeFault = append(w.kubeFault, f)
+}
+
+// KubeCalls returns the function's requests to the cluster that match.
+func (w *World) KubeCalls(match func(apiserver.Call) bool) []apiserver.Call {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(w.kubeCalls), func(c apiserver.Call) bool { return !match(c) })
+}
+
+// BreakWatches cuts the function's open watches.
+func (w *World) BreakWatches() {
+	w.mu.Lock()
+	watches := slices.Collect(maps.Keys(w.watches))
+	clear(w.watches)
+	w.mu.Unlock()
+	for _, watch := range watches {
+		_ = watch.Close()
+	}
+}
+
+func (w *World) intercepted(next http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(req *http.Request) (*http.Response, error) {
+		call := apiserver.Parse(req)
+		w.mu.Lock()
+		w.kubeCalls = append(w.kubeCalls, call)
+		faults := w.kubeFault
+		w.mu.Unlock()
+		for _, fault := range faults {
+			if err := fault(call); errors.As(err, new(*apierrors.StatusError)) {
+				recorder := httptest.NewRecorder()
+				apiserver.WriteError(recorder, err)
+				return recorder.Result(), nil
+			} else if err != nil {
+				return nil, err
+			}
+		}
+		if call.Verb != "watch" {
+			return next.RoundTrip(req)
+		}
+		ctx, cancel := context.WithCancel(req.Context())
+		w.mu.Lock()
+		w.watches[io.Closer(&closer{close: cancel})] = true
+		w.mu.Unlock()
+		return next.RoundTrip(req.WithContext(ctx))
+	})
+}

@@ -1,0 +1,77 @@
+// Package journal records what happens in a sandbox, so that offramp is judged
+// from outside and not by its own report.
+package journal
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Kind is a kind of fact.
+type Kind string
+
+// Facts about an instance have its id as their subject; about a pod, volume or balancer, its name.
+const (
+	ScaledIn     Kind = "scaled in"
+	Heartbeat    Kind = "heartbeat"
+	Completed    Kind = "hook completed" // detail: the result
+	Expired      Kind = "hook timed out"
+	Terminated   Kind = "terminated"
+	Cordoned     Kind = "cordoned"
+	Labelled     Kind = "labelled"
+	Deregistered Kind = "deregistered" // detail: the balancer
+	Drained      Kind = "drained"      // detail: the balancer
+	CommandRan   Kind = "command ran"  // detail: its exit code
+
+	NoHealthyTarget Kind = "no healthy target"
+	PodReady        Kind = "pod ready"    // detail: its instance
+	PodStopping     Kind = "pod stopping" // detail: its grace period
+	PodGone         Kind = "pod gone"
+	Detached        Kind = "volume detached"
+)
+
+// Fact is one thing that happened.
+type Fact struct {
+	At      time.Time
+	Kind    Kind
+	Subject string
+	Detail  string
+}
+
+// Journal is a list of facts, in order. Its zero value is ready for use.
+type Journal struct {
+	mu    sync.Mutex
+	facts []Fact
+}
+
+// Add records a fact.
+func (j *Journal) Add(kind Kind, subject, detail string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.facts = append(j.facts, Fact{time.Now(), kind, subject, detail})
+}
+
+// Find returns the facts of a kind about a subject, or about any if subject is empty.
+func (j *Journal) Find(kind Kind, subject string) (found []Fact) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, f := range j.facts {
+		if f.Kind == kind && (subject == "" || f.Subject == subject) {
+			found = append(found, f)
+		}
+	}
+	return found
+}
+
+// String lists the facts, one a line.
+func (j *Journal) String() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	var b strings.Builder
+	for _, f := range j.facts {
+		fmt.Fprintf(&b, "%s  %s: %s %s\n", f.At.Format("15:04:05.000"), f.Subject, f.Kind, f.Detail)
+	}
+	return b.String()
+}

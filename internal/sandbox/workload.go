@@ -1,0 +1,181 @@
+package sandbox
+
+import (
+	"cmp"
+	"maps"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// Pod describes a pod, or a Deployment's pods.
+type Pod struct {
+	Name string
+	// App is the label by which budgets and Services select it. It defaults to Name.
+	App string
+	// Start is how long it takes to become ready, and Stop to stop once it is told to.
+	Start, Stop time.Duration
+	// Grace defaults to Stop, or 30 s if that is longer.
+	Grace    time.Duration
+	HostPort bool
+	// Owner is the kind of its controller, which does not exist.
+	Owner string
+	// Detach, if set, gives it a volume that takes so long to detach once the pod has gone.
+	Detach              time.Duration
+	Labels, Annotations map[string]string
+	Edit                func(*corev1.Pod)
+}
+
+func (w *World) build(spec Pod) *corev1.Pod {
+	p := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Labels:      map[string]string{"app": cmp.Or(spec.App, spec.Name)},
+			Annotations: map[string]string{startAnnotation: spec.Start.String(), stopAnnotation: spec.Stop.String()},
+		},
+		Spec: corev1.PodSpec{
+			Containers:                    []corev1.Container{{Name: "main", Image: "example"}},
+			NodeSelector:                  map[string]string{worldLabel: w.Namespace},
+			TerminationGracePeriodSeconds: new(int64(cmp.Or(spec.Grace, max(spec.Stop, 30*time.Second)).Seconds())),
+		},
+	}
+	maps.Copy(p.Labels, spec.Labels)
+	maps.Copy(p.Annotations, spec.Annotations)
+	if spec.HostPort {
+		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
+	}
+	if spec.Owner != "" {
+		p.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: spec.Owner, Name: p.Labels["app"], UID: types.UID("owner-" + p.Labels["app"]), Controller: new(true)}}
+	}
+	if spec.Detach > 0 {
+		p.Annotations[detachAnnotation] = spec.Detach.String()
+		p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: spec.Name},
+		}}}
+	}
+	if spec.Edit != nil {
+		spec.Edit(p)
+	}
+	return p
+}
+
+// AddPods puts pods on a node, and waits until they are ready.
+func (n *Node) AddPods(specs ...Pod) {
+	for _, spec := range specs {
+		n.Bind(spec)
+	}
+	for _, spec := range specs {
+		n.world.Until("the pod "+spec.Name, func() (started bool) {
+			n.world.locked(func() { p := n.world.pods[spec.Name]; started = p != nil && p.started })
+			return started
+		})
+	}
+}
+
+// Bind puts a pod on a node.
+func (n *Node) Bind(spec Pod) {
+	w := n.world
+	p := w.build(spec)
+	p.Name, p.Spec.NodeName = spec.Name, n.Name
+	if spec.Detach > 0 {
+		w.attach(n, spec.Name)
+	}
+	_, err := w.Core.Pods(w.Namespace).Create(w.ctx, p, metav1.CreateOptions{})
+	w.check(err)
+}
+
+// Volume is the name of a pod's volume, and of its attachment.
+func (w *World) Volume(pod string) string { return "pv-" + w.Namespace + "-" + pod }
+
+func (w *World) attach(n *Node, pod string) {
+	_, err := w.Core.PersistentVolumeClaims(w.Namespace).Create(w.ctx, &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: pod},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: w.Volume(pod), AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources: corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
+		},
+	}, metav1.CreateOptions{})
+	w.check(err)
+	_, err = w.Storage.VolumeAttachments().Create(w.ctx, &storagev1.VolumeAttachment{
+		ObjectMeta: metav1.ObjectMeta{Name: w.Volume(pod)},
+		Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: "ebs.csi.aws.com", NodeName: n.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new(w.Volume(pod))},
+		},
+	}, metav1.CreateOptions{})
+	w.check(err)
+}
+
+// AddDeployment has the scheduler spread pods over the nodes that exist, and waits until they are ready.
+func (w *World) AddDeployment(replicas int, spec Pod, edits ...func(*appsv1.Deployment)) {
+	p := w.build(spec)
+	selector := &metav1.LabelSelector{MatchLabels: map[string]string{"app": p.Labels["app"]}}
+	d := &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: spec.Name},
+		Spec:       appsv1.DeploymentSpec{Replicas: new(int32(replicas)), Selector: selector, Template: corev1.PodTemplateSpec{ObjectMeta: p.ObjectMeta, Spec: p.Spec}},
+	}
+	for _, edit := range edits {
+		edit(d)
+	}
+	_, err := w.Apps.Deployments(w.Namespace).Create(w.ctx, d, metav1.CreateOptions{})
+	w.check(err)
+	if spec.Start > 30*time.Second {
+		time.Sleep(spec.Start)
+	}
+	w.Until("the pods of "+spec.Name, func() bool { return w.Ready(p.Labels["app"]) == replicas })
+}
+
+// Budget describes a PodDisruptionBudget, with one of its two limits.
+type Budget struct {
+	Name, App                    string
+	MinAvailable, MaxUnavailable int
+}
+
+// AddBudget adds a budget, and waits until it has a status.
+func (w *World) AddBudget(b Budget) {
+	pdb := &policyv1.PodDisruptionBudget{
+		ObjectMeta: metav1.ObjectMeta{Name: cmp.Or(b.Name, b.App)},
+		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": b.App}}},
+	}
+	if b.MinAvailable > 0 {
+		pdb.Spec.MinAvailable = new(intstr.FromInt(b.MinAvailable))
+	} else {
+		pdb.Spec.MaxUnavailable = new(intstr.FromInt(b.MaxUnavailable))
+	}
+	budgets := w.Policy.PodDisruptionBudgets(w.Namespace)
+	_, err := budgets.Create(w.ctx, pdb, metav1.CreateOptions{})
+	w.check(err)
+	w.Until("the status of the budget "+pdb.Name, func() bool {
+		now, err := budgets.Get(w.ctx, pdb.Name, metav1.GetOptions{})
+		return err == nil && now.Status.ObservedGeneration > 0 && int(now.Status.CurrentHealthy) == w.Ready(b.App)
+	})
+}
+
+// Ready counts an app's pods that are ready, and have not been told to stop.
+func (w *World) Ready(app string) (n int) {
+	w.locked(func() {
+		for _, p := range w.pods {
+			if p.app == app && p.serving() {
+				n++
+			}
+		}
+	})
+	return n
+}
+
+// Running returns the names of the pods whose processes run on the node, or did when it was switched off.
+func (n *Node) Running() (names []string) {
+	n.world.locked(func() {
+		for name, p := range n.world.pods {
+			if p.node == n && !p.ended {
+				names = append(names, name)
+			}
+		}
+	})
+	return names
+}
