@@ -1,0 +1,88 @@
+package ssmdoc_test
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/tags"
+	"github.com/offramp/offramp/ssmdoc"
+)
+
+const templatePath = "../template.yaml"
+
+var update = flag.Bool("update", false, "copy document.yaml into template.yaml")
+
+func readTemplate(t *testing.T) string {
+	t.Helper()
+	data, err := os.ReadFile(templatePath)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func TestTemplateHasTheDocument(t *testing.T) {
+	template := readTemplate(t)
+	marked := regexp.MustCompile(`(?s)( *)# BEGIN ssmdoc/document\.yaml[^\n]*\n(.*?) *# END ssmdoc/document\.yaml`)
+	at := marked.FindStringSubmatchIndex(template)
+	require.NotNil(t, at, "template.yaml has lost its BEGIN and END comments")
+	indent, before, block, after := template[at[2]:at[3]], template[:at[4]], template[at[4]:at[5]], template[at[5]:]
+
+	var want strings.Builder
+	for line := range strings.Lines(ssmdoc.Content) {
+		want.WriteString(indent + line)
+	}
+	if *update {
+		require.NoError(t, os.WriteFile(templatePath, []byte(before+want.String()+after), 0o600))
+		return
+	}
+	assert.Equal(t, want.String(), block, "run `go generate ./ssmdoc`")
+}
+
+func TestTemplateSetsEverySetting(t *testing.T) {
+	template := readTemplate(t)
+	for field := range reflect.TypeFor[config.Settings]().Fields() {
+		name := field.Tag.Get("env")
+		assert.True(t, strings.Contains(template, " "+name+": !"), "no parameter sets %s", name)
+	}
+	assert.Equal(t, 2, strings.Count(template, "'"+config.PathPattern+"'"), "RoutePurgePath and the document's Path have one pattern")
+}
+
+// cfn-lint does not look inside the policies that are JSON text.
+func TestTemplateLimitsHooksAndCommandsToTheClustersTags(t *testing.T) {
+	texts := regexp.MustCompile(`(?s)PolicyDocument: !Sub \|\n(.*?\]\s*\})\n`).FindAllStringSubmatch(readTemplate(t), -1)
+	require.Len(t, texts, 2)
+	for _, text := range texts {
+		var policy struct {
+			Statement []struct {
+				Resource  string
+				Condition struct{ Null, StringEquals map[string]string }
+			}
+		}
+		require.NoError(t, json.Unmarshal([]byte(text[1]), &policy))
+
+		var keys []string
+		for _, s := range policy.Statement {
+			if s.Resource == "*" || strings.HasSuffix(s.Resource, "/${Document}") {
+				continue
+			}
+			require.Equal(t, 1, len(s.Condition.Null)+len(s.Condition.StringEquals), s.Resource)
+			for key, value := range s.Condition.Null {
+				assert.Equal(t, "false", value, key)
+				keys = append(keys, strings.SplitN(key, "/", 2)[1])
+			}
+			for key, value := range s.Condition.StringEquals {
+				assert.Equal(t, "${ClusterName}", value, key)
+				keys = append(keys, strings.SplitN(key, "/", 2)[1])
+			}
+		}
+		assert.ElementsMatch(t, tags.ClusterKeys("${ClusterName}"), keys)
+	}
+}

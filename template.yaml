@@ -1,0 +1,455 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: offramp takes an EC2 instance out of a Kubernetes cluster before Auto Scaling terminates it.
+
+# docs/settings.md explains each parameter.
+Parameters:
+  ClusterName:
+    Type: String
+    Description: The cluster's name, as in EKS and in the tags of its Auto Scaling groups and instances.
+    AllowedPattern: '^[\w.-]{1,253}$'
+  HookName:
+    Type: String
+    Description: The name of the terminate hook on the cluster's groups.
+    Default: offramp
+    AllowedPattern: '^[\w/-]{1,255}$'
+  CreateAccessEntry:
+    Type: String
+    Description: Whether to put the function's role in the Kubernetes group offramp by an EKS access entry. None is made if a kubeconfig is given.
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  KubeconfigSecret:
+    Type: String
+    Description: For a cluster that is not on EKS, the full ARN of a secret in Secrets Manager that holds a kubeconfig.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+)?$'
+  Kubeconfig:
+    Type: String
+    Description: In place of KubeconfigSecret, the path of a kubeconfig that you have added to the function's package.
+    Default: ""
+  ManagementKubeconfigSecret:
+    Type: String
+    Description: If the Cluster API Machines are in another cluster, the full ARN of a secret that holds its kubeconfig.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+)?$'
+  KubeconfigRoleArns:
+    Type: CommaDelimitedList
+    Description: The IAM roles that those kubeconfigs assume, if any.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:iam::\d{12}:role/[\w/+=.@-]+)?$'
+  SubnetIds:
+    Type: CommaDelimitedList
+    Description: For a private API server, the subnets to run in. They need a way to AWS's APIs.
+    Default: ""
+    AllowedPattern: '^(subnet-[0-9a-f]+)?$'
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Description: With SubnetIds, security groups that the API server admits.
+    Default: ""
+    AllowedPattern: '^(sg-[0-9a-f]+)?$'
+  RoutePurge:
+    Type: String
+    Description: Whether to purge Calico's BIRD routes. If false, there is no SSM document and no right to SSM or S3.
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  RoutePurgePath:
+    Type: String
+    Description: The path of a route-purge that is on the nodes already. If empty, they download it from the bucket.
+    Default: ""
+    AllowedPattern: '^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$'
+  StateBucket:
+    Type: String
+    Description: The name of a bucket of your own, in this region. If empty, the stack makes one.
+    Default: ""
+    AllowedPattern: '^([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$'
+  Order:
+    Type: String
+    Description: Whether balancers drain while pods move (auto), or afterwards.
+    Default: auto
+    AllowedValues: [auto, sequential]
+  OnFailure:
+    Type: String
+    Description: Whether blocked pods are deleted in the end (continue), or the hook is abandoned, for groups that then retain the instance.
+    Default: continue
+    AllowedValues: [continue, abandon]
+  DrainTimeout:
+    Type: String
+    Description: How long a pod may take to go, such as 90s or 15m.
+    Default: 15m
+    AllowedPattern: '^(\d+[hms])+$'
+  VolumeTimeout:
+    Type: String
+    Description: How long volumes may take to detach.
+    Default: 2m
+    AllowedPattern: '^(\d+[hms])+$'
+  PurgeTimeout:
+    Type: String
+    Description: How long the purge may take.
+    Default: 60s
+    AllowedPattern: '^(\d+[hms])+$'
+  DeleteNode:
+    Type: String
+    Description: Whether to delete the Node once the hook is completed. Needs rbac/delete-node.yaml.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  ElbRate:
+    Type: Number
+    Description: The most describe calls a second that one invocation makes to each of ELB's two APIs.
+    Default: 5
+    MinValue: 0.1
+    MaxValue: 1000
+
+Rules:
+  OneKubeconfig:
+    Assertions:
+      - Assert: !Or [!Equals [!Ref Kubeconfig, ""], !Equals [!Ref KubeconfigSecret, ""]]
+        AssertDescription: Set Kubeconfig or KubeconfigSecret, not both.
+
+Conditions:
+  OnEks: !And [!Equals [!Ref Kubeconfig, ""], !Equals [!Ref KubeconfigSecret, ""]]
+  MakesAccessEntry: !And [!Condition OnEks, !Equals [!Ref CreateAccessEntry, "true"]]
+  HasSecret: !Not [!Equals [!Ref KubeconfigSecret, ""]]
+  HasManagementSecret: !Not [!Equals [!Ref ManagementKubeconfigSecret, ""]]
+  AssumesRoles: !Not [!Equals [!Join ["", !Ref KubeconfigRoleArns], ""]]
+  InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  Purges: !Equals [!Ref RoutePurge, "true"]
+  DeliversBinary: !And [!Condition Purges, !Equals [!Ref RoutePurgePath, ""]]
+  MakesBucket: !Equals [!Ref StateBucket, ""]
+
+Resources:
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: makefile
+    Properties:
+      Description: !Sub Drains the departing nodes of ${ClusterName}.
+      CodeUri: .
+      Handler: bootstrap
+      Runtime: provided.al2023
+      Architectures: [arm64]
+      MemorySize: 256
+      Timeout: 900
+      Role: !GetAtt Role.Arn
+      LoggingConfig:
+        LogGroup: !Ref Logs
+      VpcConfig: !If
+        - InVpc
+        - SubnetIds: !Ref SubnetIds
+          SecurityGroupIds: !Ref SecurityGroupIds
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          CLUSTER_NAME: !Ref ClusterName
+          HOOK_NAME: !Ref HookName
+          KUBECONFIG: !Ref Kubeconfig
+          KUBECONFIG_SECRET: !Ref KubeconfigSecret
+          MANAGEMENT_KUBECONFIG_SECRET: !Ref ManagementKubeconfigSecret
+          STATE_BUCKET: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+          ROUTE_PURGE_DOCUMENT: !If [Purges, !Ref Document, ""]
+          ROUTE_PURGE_PATH: !Ref RoutePurgePath
+          ORDER: !Ref Order
+          ON_FAILURE: !Ref OnFailure
+          DRAIN_TIMEOUT: !Ref DrainTimeout
+          VOLUME_TIMEOUT: !Ref VolumeTimeout
+          PURGE_TIMEOUT: !Ref PurgeTimeout
+          DELETE_NODE: !Ref DeleteNode
+          ELB_RATE: !Ref ElbRate
+          # `sam local invoke` can override only what is declared. The SDK takes empty for unset.
+          AWS_ENDPOINT_URL: ""
+      Events:
+        Terminate:
+          Type: EventBridgeRule
+          Properties:
+            Pattern:
+              source: [aws.autoscaling]
+              detail-type: [EC2 Instance-terminate Lifecycle Action]
+              detail:
+                LifecycleHookName: [!Ref HookName]
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: 90
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal:
+              Service: lambda.amazonaws.com
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: depart
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              # IAM can't narrow these to a resource.
+              - Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeLifecycleHooks
+                  - ec2:DescribeInstances
+                  - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              # Not by tag: a balancer made by hand can hold a node too.
+              - Effect: Allow
+                Action: elasticloadbalancing:DeregisterInstancesFromLoadBalancer
+                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
+              - Effect: Allow
+                Action: elasticloadbalancing:DeregisterTargets
+                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+              - !If
+                - OnEks
+                - Effect: Allow
+                  Action: eks:DescribeCluster
+                  Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecret
+                - Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref KubeconfigSecret
+                - !Ref AWS::NoValue
+              - !If
+                - HasManagementSecret
+                - Effect: Allow
+                  Action: secretsmanager:GetSecretValue
+                  Resource: !Ref ManagementKubeconfigSecret
+                - !Ref AWS::NoValue
+              - !If
+                - AssumesRoles
+                - Effect: Allow
+                  Action: sts:AssumeRole
+                  Resource: !Ref KubeconfigRoleArns
+                - !Ref AWS::NoValue
+              # A presigned URL carries its signer's rights, hence GetObject.
+              - !If
+                - DeliversBinary
+                - Effect: Allow
+                  Action: [s3:GetObject, s3:PutObject]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/route-purge/*
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                - !Ref AWS::NoValue
+
+        # These two policies have a statement for each tag in internal/tags. They are
+        # JSON text because two tags have the cluster's name in the key, and a map key takes no !Sub.
+        - PolicyName: hooks
+          PolicyDocument: !Sub |
+            {
+              "Version": "2012-10-17",
+              "Statement": [
+                {
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"Null": {"autoscaling:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"Null": {"autoscaling:ResourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"StringEquals": {"autoscaling:ResourceTag/eks:cluster-name": "${ClusterName}"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"StringEquals": {"autoscaling:ResourceTag/KubernetesCluster": "${ClusterName}"}}
+                }
+              ]
+            }
+        - !If
+          - Purges
+          - PolicyName: purge
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [
+                  {
+                    "Effect": "Allow",
+                    "Action": ["ssm:DescribeInstanceInformation", "ssm:GetCommandInvocation"],
+                    "Resource": "*"
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${Document}"
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                    "Condition": {"Null": {"ssm:resourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                    "Condition": {"Null": {"ssm:resourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                    "Condition": {"StringEquals": {"ssm:resourceTag/eks:cluster-name": "${ClusterName}"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                    "Condition": {"StringEquals": {"ssm:resourceTag/KubernetesCluster": "${ClusterName}"}}
+                  }
+                ]
+              }
+          - !Ref AWS::NoValue
+
+  AccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: MakesAccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt Role.Arn
+      KubernetesGroups: [offramp]
+
+  Bucket:
+    Type: AWS::S3::Bucket
+    Condition: MakesBucket
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault:
+              SSEAlgorithm: AES256
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          # Each invocation uploads the binary anew.
+          - Id: route-purge
+            Status: Enabled
+            Prefix: route-purge/
+            ExpirationInDays: 1
+
+  BucketPolicy:
+    Type: AWS::S3::BucketPolicy
+    Condition: MakesBucket
+    Properties:
+      Bucket: !Ref Bucket
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Deny
+            Principal: "*"
+            Action: s3:*
+            Resource: [!GetAtt Bucket.Arn, !Sub "${Bucket.Arn}/*"]
+            Condition:
+              Bool:
+                aws:SecureTransport: "false"
+
+  # It has no Name, because a change of content replaces it.
+  Document:
+    Type: AWS::SSM::Document
+    Condition: Purges
+    Properties:
+      DocumentType: Command
+      TargetType: /AWS::EC2::Instance
+      Content:
+        # BEGIN ssmdoc/document.yaml: edit that file, then run `go generate ./ssmdoc`.
+        schemaVersion: "2.2"
+        description: Removes the routes that Calico's BIRD has put on a departing Kubernetes node.
+        parameters:
+          Url:
+            type: String
+            description: Where to download route-purge from. Unused if Path is set.
+            default: ""
+            maxChars: 8192
+            allowedPattern: '^((https://|http://127\.0\.0\.1:)[A-Za-z0-9._~:/?&=%+-]+)?$'
+          Sha256:
+            type: String
+            description: The SHA-256 that the download must have.
+            default: ""
+            allowedPattern: '^([0-9a-f]{64})?$'
+          Path:
+            type: String
+            description: A route-purge that is already on the node.
+            default: ""
+            allowedPattern: '^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$'
+          PauseBird:
+            type: String
+            description: Whether to stop BIRD from putting the routes back. Only for an instance that will be destroyed.
+            default: "false"
+            allowedPattern: '^(true|false)$'
+          TimeoutSeconds:
+            type: String
+            description: How long the download, and then the purge, may take.
+            default: "60"
+            allowedPattern: '^([5-9]|[1-9][0-9]{1,5})$'
+        mainSteps:
+          - action: aws:runShellScript
+            name: purge
+            inputs:
+              timeoutSeconds: "{{ TimeoutSeconds }}"
+              runCommand:
+                - |
+                  set -eu
+                  binary='{{ Path }}'
+                  timeout='{{ TimeoutSeconds }}'
+                  if [ -z "$binary" ]; then
+                    # The agent runs this script from its own directory, so unlike /tmp that is never noexec.
+                    dir=$(mktemp -d "$(dirname "$0")/route-purge.XXXXXX")
+                    trap 'rm -rf "$dir"' EXIT
+                    binary=$dir/route-purge
+                    # The URL goes through a pipe, to keep it out of the process list.
+                    if command -v curl >/dev/null; then
+                      echo 'url = "{{ Url }}"' | curl --disable --config - --fail --silent --show-error --retry 3 --max-time "$timeout" --output "$binary"
+                    else
+                      echo '{{ Url }}' | wget --quiet --input-file=- --tries=3 --timeout="$timeout" --output-document="$binary"
+                    fi || { echo 'route-purge could not be downloaded' >&2; exit 69; }
+                    sum=$(sha256sum <"$binary")
+                    if [ "${sum%% *}" != '{{ Sha256 }}' ]; then
+                      echo 'the download does not have the expected SHA-256' >&2
+                      exit 65
+                    fi
+                    chmod 700 "$binary"
+                  fi
+                  "$binary" --timeout "$timeout"s --pause-bird='{{ PauseBird }}'
+        # END ssmdoc/document.yaml
+
+Outputs:
+  FunctionName:
+    Value: !Ref Function
+  RoleArn:
+    Description: The role that the cluster must put in the group offramp.
+    Value: !GetAtt Role.Arn
+  LogGroup:
+    Value: !Ref Logs
+  BucketName:
+    Value: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+  DocumentName:
+    Condition: Purges
+    Value: !Ref Document
