@@ -1,0 +1,47 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/offramp/tools
+
+# One set of flags for every target, so that the AWS SDK is compiled once.
+export CGO_ENABLED = 0
+export GOFLAGS := $(GOFLAGS) -trimpath
+export OFFRAMP_TOOLS = $(TOOLS)/bin
+
+BUILD = go build -tags lambda.norpc -ldflags '-s -w -X main.version=$(VERSION)'
+
+.PHONY: build command purge build-Function demo test e2e bench lint clean
+
+build: command
+	GOOS=linux $(BUILD) -o bin/bootstrap ./lambda
+
+command: purge
+	$(BUILD) -o bin/offramp ./cmd/offramp
+
+purge:
+	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/route-purge-amd64 ./ssmdoc/route-purge
+	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/route-purge-arm64 ./ssmdoc/route-purge
+	ln -f bin/route-purge-$(shell go env GOARCH) bin/route-purge
+
+# `sam build` runs this target for the resource named Function.
+build-Function: purge
+	GOOS=linux GOARCH=arm64 $(BUILD) -o '$(ARTIFACTS_DIR)/bootstrap' ./lambda
+	cp bin/route-purge-amd64 bin/route-purge-arm64 '$(ARTIFACTS_DIR)/'
+
+demo: command
+	bin/offramp demo
+
+test: purge
+	CGO_ENABLED=1 go test -race ./...
+
+e2e: build
+	hack/install-tools '$(TOOLS)' control-plane emulator python bird
+	'$(OFFRAMP_TOOLS)/cfn-lint' template.yaml
+	go test -count=1 -tags e2e ./test/e2e/...
+	go test -count=1 -parallel 12 ./test/scenario -control-plane
+
+lint:
+	hack/install-tools '$(TOOLS)' lint
+	go vet -tags e2e ./...
+	'$(OFFRAMP_TOOLS)/golangci-lint' run
+
+clean:
+	rm -rf bin dist .aws-sam

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/offramp/offramp/internal/text"
+)
+
+// progress shows the function's log to a person, a line for each change of state.
+type progress struct {
+	out   io.Writer
+	mu    *sync.Mutex
+	began *time.Time
+	attrs []slog.Attr
+}
+
+func newProgress(out io.Writer) progress {
+	return progress{out: out, mu: new(sync.Mutex), began: new(time.Time)}
+}
+
+func (progress) Enabled(context.Context, slog.Level) bool { return true }
+func (p progress) WithGroup(string) slog.Handler          { return p }
+
+func (p progress) WithAttrs(attrs []slog.Attr) slog.Handler {
+	p.attrs = slices.Concat(p.attrs, attrs)
+	return p
+}
+
+func (p progress) Handle(_ context.Context, r slog.Record) error {
+	values := map[string]string{}
+	r.AddAttrs(p.attrs...)
+	r.Attrs(func(a slog.Attr) bool {
+		values[a.Key] = a.Value.String()
+		return true
+	})
+	line := r.Message
+	switch detail := cmp.Or(values["error"], values["reason"], values["result"]); {
+	case values["step"] != "":
+		line = fmt.Sprintf("%-9s  %-9s  %s", values["step"], cmp.Or(values["status"], "started"), detail)
+	case detail != "":
+		line += ": " + detail
+	}
+	if instance := values["instance"]; instance != "" {
+		line = instance + "  " + line
+	}
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.began.IsZero() {
+		*p.began = r.Time
+	}
+	_, err := fmt.Fprintf(p.out, "%6.1fs  %s\n", r.Time.Sub(*p.began).Seconds(), strings.TrimSpace(text.Line(line)))
+	return err
+}

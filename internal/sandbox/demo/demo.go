@@ -1,0 +1,128 @@
+// Package demo scales a small cluster in under live traffic, with offramp and without.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os/exec"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/netns"
+	"github.com/offramp/offramp/internal/sandbox/traffic"
+)
+
+// Description says what Run does.
+const Description = `Scaling in one of 3 nodes, in a sandbox on loopback. The node has 2 of 6 web pods under a budget,
+a database with a volume, and 3,000 BIRD routes. Short and slow requests come through a classic balancer.`
+
+const (
+	routes = 3000
+	// aftermath is how long traffic goes on once the instance is dead: enough for the balancer to notice.
+	aftermath = 1500 * time.Millisecond
+)
+
+// Result is what the demo measured.
+type Result struct {
+	Departures []report.Report `json:"departures"`
+	Requests   Requests        `json:"requests"`
+}
+
+// Requests counts the requests of both scale-ins.
+type Requests struct {
+	Sent               int `json:"sent"`
+	Dropped            int `json:"dropped"`
+	SentWithoutHook    int `json:"sent_without_hook"`
+	DroppedWithoutHook int `json:"dropped_without_hook"`
+}
+
+// Run runs both scale-ins side by side. binaries has route-purge.
+func Run(parent context.Context, log *slog.Logger, binaries fs.FS) (r Result, err error) {
+	ctx, fail := context.WithCancelCause(parent)
+	defer fail(nil)
+	options := sandbox.Options{Live: true, Binaries: binaries, Fail: fail}
+
+	var both errgroup.Group
+	both.Go(func() (err error) {
+		w := sandbox.New(ctx, options)
+		defer w.Close()
+		r.Departures, r.Requests.Sent, r.Requests.Dropped, err = withHook(ctx, w, log)
+		return err
+	})
+	both.Go(func() (err error) {
+		w := sandbox.New(ctx, options)
+		defer w.Close()
+		w.Cloud.PutGroup(cloud.Group{Name: sandbox.Group})
+		r.Requests.SentWithoutHook, r.Requests.DroppedWithoutHook, err = scaleIn(ctx, w, sandbox.NodeSpec{}, func([]byte) error { return nil })
+		return err
+	})
+	err = both.Wait()
+	return r, errors.Join(context.Cause(ctx), err)
+}
+
+func withHook(ctx context.Context, w *sandbox.World, log *slog.Logger) (reports []report.Report, sent, dropped int, err error) {
+	spec, process := sandbox.NodeSpec{Instance: "i-0123456789abcdef0"}, sandbox.Process{Log: log}
+	ns, err := nodeNetwork()
+	if err != nil {
+		log.Warn("skipping the purge, which needs a network namespace and the node's tools", "error", err)
+		process.Settings = []string{"ROUTE_PURGE_DOCUMENT="}
+	} else {
+		defer ns.Close()
+		spec.Agent = w.RealAgent(ns)
+	}
+	h, err := handler.New(ctx, w.HandlerOptions(process))
+	if err != nil {
+		return nil, 0, 0, err
+	}
+	sent, dropped, err = scaleIn(ctx, w, spec, func(event []byte) error {
+		response, err := h.Handle(ctx, event)
+		reports = response.Departures
+		return err
+	})
+	return reports, sent, dropped, err
+}
+
+func nodeNetwork() (*netns.Namespace, error) {
+	_, noCurl := exec.LookPath("curl")
+	if _, noWget := exec.LookPath("wget"); noCurl != nil && noWget != nil {
+		return nil, errors.New("neither curl nor wget is installed")
+	}
+	ns, err := netns.New()
+	if err != nil {
+		return nil, err
+	}
+	if err := ns.AddBirdRoutes(routes); err != nil {
+		return nil, errors.Join(fmt.Errorf("adding routes: %w", err), ns.Close())
+	}
+	return ns, nil
+}
+
+func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handle func(event []byte) error) (sent, dropped int, err error) {
+	node := w.AddNode(spec)
+	w.AddNode()
+	w.AddNode()
+	node.AddPods(sandbox.Pod{Name: "calico-node", Owner: "DaemonSet"}, sandbox.Pod{Name: "db-0", Stop: 2 * time.Second, Detach: 1500 * time.Millisecond})
+	w.AddDeployment(6, sandbox.Pod{Name: "web", Start: time.Second, Stop: 2 * time.Second})
+	w.AddBudget(sandbox.Budget{App: "web", MaxUnavailable: 1})
+	addr, err := w.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: 30 * time.Second, UnhealthyAfter: time.Second}}).Listen()
+	if err != nil {
+		return 0, 0, err
+	}
+
+	var load traffic.Load
+	load.Start(ctx, addr, traffic.Mix{Short: 4, Slow: 12, SlowTakes: 1200 * time.Millisecond, Pause: 10 * time.Millisecond})
+	w.Until("traffic to flow", func() bool { return load.Sent() > 100 })
+	if err = handle(node.ScaleIn()); err == nil {
+		time.Sleep(aftermath)
+	}
+	sent, dropped = load.Stop()
+	return sent, dropped, err
+}

@@ -1,0 +1,231 @@
+// Package scenario tells what goes wrong for people, one story a test, and checks
+// each from the sandbox's side. With -control-plane, the stories that need no
+// long wait run on a real control plane instead, under the shipped RBAC alone.
+package scenario
+
+import (
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/klog/v2"
+
+	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/controlplane"
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+const (
+	second = time.Second
+	minute = time.Minute
+)
+
+var (
+	useControlPlane = flag.Bool("control-plane", false, "run on a real control plane")
+	controlPlane    *controlplane.ControlPlane
+)
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	if *useControlPlane {
+		var err error
+		if controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml", "../../rbac/delete-node.yaml", "testdata/machine-crd.yaml"); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		defer controlPlane.Stop()
+	}
+	m.Run()
+}
+
+// stage is a world with the function deployed in it.
+type stage struct {
+	*sandbox.World
+	t        *testing.T
+	settings []string
+	log      logBuffer
+}
+
+// virtual tells a story on virtual time, in the sandbox alone.
+func virtual(t *testing.T, story func(*testing.T, *stage)) {
+	if controlPlane != nil {
+		t.Skip("needs virtual time, or the stand-in")
+	}
+	anywhere(t, story)
+}
+
+// anywhere tells a story that a real control plane can stage too.
+func anywhere(t *testing.T, story func(*testing.T, *stage)) {
+	t.Parallel()
+	if controlPlane != nil {
+		story(t, newStage(t, sandbox.Options{Live: true, ControlPlane: &controlPlane.ControlPlane}))
+		return
+	}
+	synctest.Test(t, func(t *testing.T) { story(t, newStage(t, sandbox.Options{})) })
+}
+
+func newStage(t *testing.T, o sandbox.Options) *stage {
+	o.Fail = func(err error) { t.Error(err) }
+	s := &stage{World: sandbox.New(t.Context(), o), t: t}
+	t.Cleanup(func() {
+		if s.Close(); !s.Live {
+			time.Sleep(minute) // for goroutines that are between two steps
+		}
+		if t.Failed() {
+			t.Logf("journal:\n%s\nlog:\n%s", s.Journal, s.log.String())
+		}
+	})
+	return s
+}
+
+// scaled is d on virtual time, and a twentieth of it where time is real.
+func (s *stage) scaled(d time.Duration) time.Duration {
+	if s.Live {
+		return d / 20
+	}
+	return d
+}
+
+func (s *stage) set(settings ...string) { s.settings = append(s.settings, settings...) }
+
+// function starts a process of the function.
+func (s *stage) function() *handler.Handler {
+	h, err := handler.New(s.t.Context(), s.HandlerOptions(sandbox.Process{Settings: s.settings, Log: slog.New(slog.NewJSONHandler(&s.log, nil))}))
+	require.NoError(s.t, err)
+	return h
+}
+
+// invoke runs one invocation, in a new process, with Lambda's longest timeout.
+func (s *stage) invoke(event []byte) (handler.Response, error) {
+	ctx, cancel := context.WithTimeout(s.t.Context(), 15*minute)
+	defer cancel()
+	return s.function().Handle(ctx, event)
+}
+
+// depart scales the node in, and returns its report.
+func (s *stage) depart(n *sandbox.Node) report.Report { return s.departAll(n)[0] }
+
+// departAll scales the nodes in at once, and returns their reports, in the same order.
+func (s *stage) departAll(nodes ...*sandbox.Node) []report.Report {
+	events := make([][]byte, len(nodes))
+	for i, n := range nodes {
+		events[i] = n.ScaleIn()
+	}
+	response, err := s.invoke(snsBatch(events...))
+	require.NoError(s.t, err)
+	require.Len(s.t, response.Departures, len(nodes))
+	for _, n := range nodes {
+		require.Len(s.t, s.Journal.Find(journal.Completed, n.Instance), 1, "completions")
+	}
+	return response.Departures
+}
+
+func snsBatch(events ...[]byte) []byte {
+	records := make([]string, len(events))
+	for i, e := range events {
+		records[i] = fmt.Sprintf(`{"Sns":{"Message":%q}}`, e)
+	}
+	return []byte(`{"Records":[` + strings.Join(records, ",") + `]}`)
+}
+
+// after does something in the middle of a departure.
+func (s *stage) after(d time.Duration, do func()) {
+	timer := time.AfterFunc(d, do)
+	s.t.Cleanup(func() { timer.Stop() })
+}
+
+// at is when something last happened, counted from the first scale-in.
+func (s *stage) at(kind journal.Kind, subject string) time.Duration {
+	s.t.Helper()
+	facts := s.Journal.Find(kind, subject)
+	require.NotEmpty(s.t, facts, "%s was never %s", subject, kind)
+	return facts[len(facts)-1].At.Sub(s.Journal.Find(journal.ScaledIn, "")[0].At)
+}
+
+func (s *stage) completed(n *sandbox.Node) time.Duration {
+	s.t.Helper()
+	return s.at(journal.Completed, n.Instance)
+}
+
+func (s *stage) never(kind journal.Kind, subject string) {
+	s.t.Helper()
+	assert.Empty(s.t, s.Journal.Find(kind, subject))
+}
+
+// soonAfter checks that got is no earlier than from and, on virtual time, no more than slack later.
+// Real time on a busy machine has no upper bound.
+func (s *stage) soonAfter(from, got, slack time.Duration) {
+	s.t.Helper()
+	if assert.GreaterOrEqual(s.t, got, from); !s.Live {
+		assert.LessOrEqual(s.t, got, from+slack)
+	}
+}
+
+func (s *stage) ended(r report.Report, name report.Name, status report.Status, reasons ...string) {
+	s.t.Helper()
+	step := r.Step(name)
+	assert.Equal(s.t, status, step.Status, "%s: %s", name, step.Reason)
+	for _, reason := range reasons {
+		assert.Contains(s.t, step.Reason, reason)
+	}
+}
+
+// changedNothing checks that the function's only writes to AWS, if any, were heartbeats that were refused.
+func (s *stage) changedNothing() {
+	s.t.Helper()
+	assert.Empty(s.t, s.Cloud.Calls(func(c cloud.Call) bool { return c.Writes() && c.Action != "RecordLifecycleActionHeartbeat" }))
+	assert.Empty(s.t, s.KubeCalls(apiserver.Call.Writes))
+	s.never(journal.Heartbeat, "")
+}
+
+func (s *stage) calls(action string) int {
+	return len(s.Cloud.Calls(func(c cloud.Call) bool { return c.Action == action }))
+}
+
+// withBalancer puts every node behind a classic balancer, with one more that stays.
+func (s *stage) withBalancer(delay time.Duration) *sandbox.Service {
+	s.AddNode()
+	return s.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: delay}})
+}
+
+type logBuffer struct {
+	mu sync.Mutex
+	bytes.Buffer
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.Buffer.Write(p)
+}
+
+func (b *logBuffer) String() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.Buffer.String()
+}
+
+// lines counts the log's lines that contain text, leaving out the reports.
+func (b *logBuffer) lines(text string) (n int) {
+	for line := range strings.Lines(b.String()) {
+		if strings.Contains(line, text) && !strings.Contains(line, `"report":`) {
+			n++
+		}
+	}
+	return n
+}
