@@ -10,7 +10,7 @@ import (
 // Batcher makes one call at a time. Keys that arrive during a call share the
 // next, so a lone caller waits for nobody.
 type Batcher[K comparable, V any] struct {
-	call func([]K) (map[K]V, error)
+	call func([]K) answers[K, V]
 	size int
 
 	mu      sync.Mutex
@@ -18,17 +18,22 @@ type Batcher[K comparable, V any] struct {
 	running bool
 }
 
+// answers gives each key of a call its result.
+type answers[K comparable, V any] func(K) (V, error)
+
 type round[K comparable, V any] struct {
 	keys   []K
 	done   chan struct{}
-	values map[K]V
-	err    error
+	answer answers[K, V]
 }
 
 // New returns a Batcher that gives call at most size keys. Calls run under ctx
 // and not under a caller's context, since they serve others too.
 func New[K comparable, V any](ctx context.Context, size int, call func(context.Context, []K) (map[K]V, error)) *Batcher[K, V] {
-	return &Batcher[K, V]{size: size, call: func(keys []K) (map[K]V, error) { return call(ctx, keys) }}
+	return &Batcher[K, V]{size: size, call: func(keys []K) answers[K, V] {
+		values, err := call(ctx, keys)
+		return func(key K) (V, error) { return values[key], err }
+	}}
 }
 
 // Get returns the key's value, or the zero value if the call gave none.
@@ -36,7 +41,7 @@ func (b *Batcher[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	r := b.join(key)
 	select {
 	case <-r.done:
-		return r.values[key], r.err
+		return r.answer(key)
 	case <-ctx.Done():
 		return value, ctx.Err()
 	}
@@ -59,7 +64,7 @@ func (b *Batcher[K, V]) join(key K) *round[K, V] {
 
 func (b *Batcher[K, V]) run() {
 	for r := b.next(); r != nil; r = b.next() {
-		r.values, r.err = b.call(r.keys)
+		r.answer = b.call(r.keys)
 		close(r.done)
 	}
 }
@@ -77,20 +82,15 @@ func (b *Batcher[K, V]) next() *round[K, V] {
 }
 
 // Each returns a Batcher for an API that takes one key a call. Callers who ask
-// for the same key at the same time share that call.
+// for the same key at the same time share that call. One key's error is no other's.
 func Each[K comparable, V any](ctx context.Context, call func(context.Context, K) (V, error)) *Batcher[K, V] {
-	return New(ctx, math.MaxInt, func(ctx context.Context, keys []K) (map[K]V, error) {
-		values := map[K]V{}
+	return &Batcher[K, V]{size: math.MaxInt, call: func(keys []K) answers[K, V] {
+		values, errs := map[K]V{}, map[K]error{}
 		for _, key := range keys {
-			if _, done := values[key]; done {
-				continue
+			if _, done := values[key]; !done {
+				values[key], errs[key] = call(ctx, key)
 			}
-			value, err := call(ctx, key)
-			if err != nil {
-				return nil, err
-			}
-			values[key] = value
 		}
-		return values, nil
-	})
+		return func(key K) (V, error) { return values[key], errs[key] }
+	}}
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,10 +60,7 @@ func Load(environ []string) (Settings, error) {
 	}
 	var s Settings
 	err := env.ParseWithOptions(&s, env.Options{Environment: values, FuncMap: parsers()})
-	if err != nil {
-		return s, byVariable(err)
-	}
-	return s, s.validate()
+	return s, errors.Join(byVariable(err), s.validate())
 }
 
 func parsers() map[reflect.Type]env.ParserFunc {
@@ -70,6 +68,7 @@ func parsers() map[reflect.Type]env.ParserFunc {
 		reflect.TypeFor[Order]():         func(v string) (any, error) { return oneOf(v, Auto, Sequential) },
 		reflect.TypeFor[OnFailure]():     func(v string) (any, error) { return ParseOnFailure(v) },
 		reflect.TypeFor[time.Duration](): func(v string) (any, error) { return ParseTimeout(v) },
+		reflect.TypeFor[float64]():       func(v string) (any, error) { return parseRate(v) },
 		reflect.TypeFor[bool](): func(v string) (any, error) {
 			word, err := oneOf(v, "true", "false")
 			return word == "true", err
@@ -114,6 +113,13 @@ func ParseTimeout(value string) (time.Duration, error) {
 	return d, nil
 }
 
+func parseRate(value string) (float64, error) {
+	if rate, err := strconv.ParseFloat(value, 64); err == nil && rate >= 0.1 && rate <= 1000 {
+		return rate, nil
+	}
+	return 0, fmt.Errorf("%q is not from 0.1 to 1000 calls a second", value)
+}
+
 // PathPattern is what the SSM document accepts as the path of a preinstalled binary.
 const PathPattern = `^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$`
 
@@ -134,9 +140,6 @@ func (s Settings) validate() error {
 	check("ROUTE_PURGE_PATH", s.RoutePurgePath, PathPattern, "an absolute path to a file whose name starts with route-purge")
 	if s.Kubeconfig != "" && s.KubeconfigSecret != "" {
 		errs = append(errs, errors.New("KUBECONFIG and KUBECONFIG_SECRET are both set: choose one"))
-	}
-	if !(s.ELBRate >= 0.1 && s.ELBRate <= 1000) {
-		errs = append(errs, fmt.Errorf("ELB_RATE: %v is not from 0.1 to 1000 calls a second", s.ELBRate))
 	}
 	return errors.Join(errs...)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"path"
 	"path/filepath"
 	"slices"
@@ -37,8 +38,10 @@ type Access struct {
 
 // Client returns the cluster's client.
 func (a *Access) Client(ctx context.Context) (*Client, error) {
-	if c := a.client.Load(); c != nil {
-		return c, nil
+	// A warm function can outlive the credentials in a secret that has been rotated.
+	known := a.client.Load()
+	if known != nil && (a.Secret == "" || !known.refused.Load()) {
+		return known, nil
 	}
 	config, err := a.config(ctx)
 	if err != nil {
@@ -60,7 +63,7 @@ func (a *Access) Client(ctx context.Context) (*Client, error) {
 		return nil, fmt.Errorf("connecting to the cluster: %w", err)
 	}
 	c.identity = identity
-	a.client.CompareAndSwap(nil, c)
+	a.client.CompareAndSwap(known, c)
 	return a.client.Load(), nil
 }
 
@@ -97,9 +100,15 @@ func (a *Access) fromSecret(ctx context.Context) (*rest.Config, error) {
 		return nil, fmt.Errorf("reading the secret %s: %w", a.Secret, err)
 	}
 	file, err := clientcmd.Load(text.UTF8(append(out.SecretBinary, aws.ToString(out.SecretString)...)))
-	if err != nil {
+	if err != nil || len(file.Clusters) == 0 {
 		// The parser's error can quote the secret.
-		return nil, fmt.Errorf("the secret %s is not a kubeconfig", a.Secret)
+		return nil, fmt.Errorf("the secret %s is not a kubeconfig: store the file itself, as plain text", a.Secret)
+	}
+	for name, cluster := range file.Clusters {
+		// client-go would quote the URL, password and all.
+		if u, err := url.Parse(cluster.ProxyURL); cluster.ProxyURL != "" && (err != nil || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme)) {
+			return nil, fmt.Errorf("the secret %s: the proxy-url of %s is not an http, https or socks5 URL", a.Secret, name)
+		}
 	}
 	return restConfig(file)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -28,6 +29,8 @@ type Client struct {
 
 	// identity says whose credentials these are.
 	identity func(context.Context) string
+	// refused means that the cluster has answered them with a 401.
+	refused atomic.Bool
 }
 
 func newClient(config *rest.Config) (*Client, error) {
@@ -58,6 +61,7 @@ func (c *Client) Explain(ctx context.Context, err error) error {
 	if !apierrors.IsUnauthorized(err) {
 		return err
 	}
+	c.refused.Store(true)
 	return fmt.Errorf("the cluster does not accept %s: %w", c.identity(ctx), err)
 }
 

@@ -25,6 +25,8 @@ const (
 	watchTimeout = 5 * time.Minute
 	// shortestWatch keeps a server that ends every watch at once from being listed in a loop.
 	shortestWatch = time.Second
+	// steadyWatch is longer than the 3 s that a server takes to fail a watch with a 504.
+	steadyWatch = 5 * time.Second
 )
 
 // Resource is what every typed client offers. L is its list type.
@@ -133,16 +135,21 @@ func (q Query[L, O, V]) follow(ctx context.Context, m *Mirror[V], streak *retry.
 		return fmt.Errorf("watching %s: %w", q.What, q.Client.Explain(ctx, err))
 	}
 	defer w.Stop()
-	streak.End()
+	opened := time.Now()
 	for event := range w.ResultChan() {
 		if event.Type == watch.Error {
 			if err := apierrors.FromObject(event.Object); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+				// A watch that is accepted, only to fail at once, is no recovery.
+				if time.Since(opened) > steadyWatch {
+					streak.End()
+				}
 				return fmt.Errorf("watching %s: %w", q.What, err)
 			}
 			break
 		}
 		m.update(func() bool { return q.apply(m.items, event.Type, event.Object) })
 	}
+	streak.End()
 	return nil
 }
 

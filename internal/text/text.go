@@ -21,7 +21,7 @@ func UTF8(data []byte) []byte {
 // Line makes s safe to print as one line of a terminal.
 func Line(s string) string {
 	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
+		if unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control) {
 			return ' '
 		}
 		return r

@@ -1,0 +1,105 @@
+package config_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offramp/offramp/internal/config"
+)
+
+func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
+	for _, environ := range [][]string{
+		{"CLUSTER_NAME=demo"},
+		{"CLUSTER_NAME=demo", "HOOK_NAME=", "ORDER= ", "DRAIN_TIMEOUT=", "DELETE_NODE=", "ELB_RATE=", "STATE_BUCKET="},
+	} {
+		s, err := config.Load(environ)
+		require.NoError(t, err)
+		assert.Equal(t, config.Settings{
+			ClusterName: "demo", HookName: "offramp", Order: "auto", OnFailure: "continue",
+			DrainTimeout: 15 * time.Minute, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5,
+		}, s)
+	}
+}
+
+func TestEverySettingIsReadWhateverItsCaseAndSpaces(t *testing.T) {
+	s, err := config.Load([]string{
+		"CLUSTER_NAME= prod.example.com\r", "HOOK_NAME=team/drain", "KUBECONFIG_SECRET=workload", "MANAGEMENT_KUBECONFIG_SECRET=management",
+		"STATE_BUCKET=state", "ROUTE_PURGE_DOCUMENT=purge", "ROUTE_PURGE_PATH=/opt/bin/route-purge", "ORDER=Sequential", "ON_FAILURE=ABANDON",
+		"DRAIN_TIMEOUT=1H 30M", "VOLUME_TIMEOUT=1s", "PURGE_TIMEOUT=48h", "DELETE_NODE=True", "ELB_RATE=0.5",
+	})
+	require.NoError(t, err)
+	assert.Equal(t, config.Settings{
+		ClusterName: "prod.example.com", HookName: "team/drain", KubeconfigSecret: "workload", ManagementKubeconfigSecret: "management",
+		StateBucket: "state", RoutePurgeDocument: "purge", RoutePurgePath: "/opt/bin/route-purge", Order: "sequential", OnFailure: "abandon",
+		DrainTimeout: 90 * time.Minute, VolumeTimeout: time.Second, PurgeTimeout: 48 * time.Hour, DeleteNode: true, ELBRate: 0.5,
+	}, s)
+}
+
+func TestAWrongValueIsRefusedByName(t *testing.T) {
+	for _, setting := range []string{
+		"CLUSTER_NAME=", "CLUSTER_NAME=my cluster", "HOOK_NAME=a:b", "STATE_BUCKET=s3://state", "ROUTE_PURGE_DOCUMENT=a b",
+		"ROUTE_PURGE_PATH=route-purge", "ROUTE_PURGE_PATH=/bin/sh", "ROUTE_PURGE_PATH=/opt/../route-purge",
+		"ORDER=parallel", "ON_FAILURE=retry", "DELETE_NODE=maybe",
+		"DRAIN_TIMEOUT=900", "DRAIN_TIMEOUT=49h", "VOLUME_TIMEOUT=-1m", "PURGE_TIMEOUT=0s",
+		"ELB_RATE=fast", "ELB_RATE=0", "ELB_RATE=NaN", "ELB_RATE=1001",
+	} {
+		t.Run(setting, func(t *testing.T) {
+			name, value, _ := strings.Cut(setting, "=")
+			_, err := config.Load([]string{"CLUSTER_NAME=demo", setting})
+			require.ErrorContains(t, err, value)
+			assert.Regexp(t, "^"+name+"[: ][^\n]+$", err.Error())
+		})
+	}
+}
+
+func TestAllWrongSettingsAreNamedAtOnce(t *testing.T) {
+	_, err := config.Load([]string{"ORDER=parallel", "ELB_RATE=fast", "KUBECONFIG=file", "KUBECONFIG_SECRET=secret"})
+	assert.EqualError(t, err, `ORDER: "parallel" is not one of [auto sequential]
+ELB_RATE: "fast" is not from 0.1 to 1000 calls a second
+CLUSTER_NAME is required
+KUBECONFIG and KUBECONFIG_SECRET are both set: choose one`)
+}
+
+func TestTheSampleEnvFileKeepsAnInvocationOffAWS(t *testing.T) {
+	data, err := os.ReadFile("../../events/env.json")
+	require.NoError(t, err)
+	environ, err := config.ParseEnvFile(data)
+	require.NoError(t, err)
+	assert.Contains(t, environ, "AWS_ENDPOINT_URL=http://127.0.0.1:4566")
+
+	s, err := config.Load(append([]string{"STATE_BUCKET=Bucket", "ROUTE_PURGE_DOCUMENT=Document"}, environ...))
+	require.NoError(t, err)
+	assert.Equal(t, "demo", s.ClusterName)
+	assert.Empty(t, s.StateBucket)
+	assert.Empty(t, s.RoutePurgeDocument)
+}
+
+func TestEnvFiles(t *testing.T) {
+	for name, c := range map[string]struct {
+		file, err string
+		want      []string
+	}{
+		"scalars":           {file: `{"Function": {"A": 0.5, "B": true, "C": null, "D": "x=y"}}`, want: []string{"A=0.5", "B=true", "C=", "D=x=y"}},
+		"BOM and CRLF":      {file: "\ufeff{\r\n\"Function\": {\"A\": \"1\"}}\r\n", want: []string{"A=1"}},
+		"the function wins": {file: `{"Function": {"A": "2"}, "Parameters": {"A": "1"}}`, want: []string{"A=1", "A=2"}},
+		"no section":        {file: `{"CLUSTER_NAME": "demo"}`, err: `no "Function" or "Parameters" object`},
+		"a list as a value": {file: `{"Function": {"A": [1]}}`, err: "A: [1] is not a string, number or boolean"},
+		"a list as a file":  {file: `[]`, err: `not of the form {"Function": {"NAME": "value"}}`},
+		"a trailing comma":  {file: "{\"Function\": {\n\"A\": 1,\n}}", err: "line 3: invalid character '}' looking for beginning of object key string"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			environ, err := config.ParseEnvFile([]byte(c.file))
+			assert.Equal(t, c.want, environ)
+			if c.err == "" {
+				assert.NoError(t, err)
+			} else {
+				assert.EqualError(t, err, c.err)
+			}
+		})
+	}
+}

@@ -1,0 +1,138 @@
+package hook_test
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/smithy-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/report"
+)
+
+var (
+	errNoAction  = &smithy.GenericAPIError{Code: "ValidationError", Message: "No active Lifecycle Action found with instance ID i-1"}
+	errInvalid   = &smithy.GenericAPIError{Code: "ValidationError", Message: "something else"}
+	errThrottled = &smithy.GenericAPIError{Code: "Throttling", Message: "Rate exceeded"}
+
+	workers = []types.AutoScalingGroup{{AutoScalingGroupName: new("workers")}}
+	ourHook = []types.LifecycleHook{{LifecycleHookName: new("offramp"), LifecycleTransition: new("autoscaling:EC2_INSTANCE_TERMINATING")}}
+	action  = hook.Action{Instance: "i-1", Group: "workers", Hook: "offramp"}
+)
+
+type options = func(*autoscaling.Options)
+
+type stub struct {
+	groups              []types.AutoScalingGroup
+	hooks               []types.LifecycleHook
+	groupsErr, hooksErr error
+	// act answers heartbeats and completions.
+	act func(token, instance *string) error
+}
+
+func (s stub) client() hook.Client { return hook.Client{API: s, Cluster: "demo", Name: "offramp"} }
+
+func (s stub) DescribeAutoScalingGroups(context.Context, *autoscaling.DescribeAutoScalingGroupsInput, ...options) (*autoscaling.DescribeAutoScalingGroupsOutput, error) {
+	return &autoscaling.DescribeAutoScalingGroupsOutput{AutoScalingGroups: s.groups}, s.groupsErr
+}
+
+func (s stub) DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...options) (*autoscaling.DescribeLifecycleHooksOutput, error) {
+	return &autoscaling.DescribeLifecycleHooksOutput{LifecycleHooks: s.hooks}, s.hooksErr
+}
+
+func (s stub) RecordLifecycleActionHeartbeat(_ context.Context, in *autoscaling.RecordLifecycleActionHeartbeatInput, _ ...options) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error) {
+	return nil, s.act(in.LifecycleActionToken, in.InstanceId)
+}
+
+func (s stub) CompleteLifecycleAction(_ context.Context, in *autoscaling.CompleteLifecycleActionInput, _ ...options) (*autoscaling.CompleteLifecycleActionOutput, error) {
+	return nil, s.act(in.LifecycleActionToken, in.InstanceId)
+}
+
+func TestTheIntervalLeavesTimeToRecover(t *testing.T) {
+	for timeout, want := range map[time.Duration]time.Duration{30: 5, 120: 20, 180: 30, 300: 90, 720: 300, 7200: 300} {
+		assert.Equal(t, want*time.Second, hook.Hook{Heartbeat: timeout * time.Second}.Interval(), "a timeout of %d s", timeout)
+	}
+}
+
+func TestOnlyProofCountsAsClosed(t *testing.T) {
+	launchHook := []types.LifecycleHook{{LifecycleHookName: new("offramp"), LifecycleTransition: new("autoscaling:EC2_INSTANCE_LAUNCHING")}}
+	for name, c := range map[string]struct {
+		api          stub
+		answer, want error
+	}{
+		"success":               {stub{}, nil, nil},
+		"no active action":      {stub{groups: workers, hooks: ourHook}, errNoAction, hook.ErrClosed},
+		"a deleted group":       {stub{}, errInvalid, hook.ErrClosed},
+		"a deleted hook":        {stub{groups: workers}, errInvalid, hook.ErrClosed},
+		"only a launch hook":    {stub{groups: workers, hooks: launchHook}, errInvalid, hook.ErrClosed},
+		"other invalid input":   {stub{groups: workers, hooks: ourHook}, errInvalid, errInvalid},
+		"groups can't be read":  {stub{groupsErr: errThrottled}, errInvalid, errInvalid},
+		"hooks can't be read":   {stub{groups: workers, hooksErr: errThrottled}, errInvalid, errInvalid},
+		"the call is throttled": {stub{}, errThrottled, errThrottled},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.api.act = func(_, _ *string) error { return c.answer }
+			require.ErrorIs(t, c.api.client().Heartbeat(t.Context(), action), c.want)
+			require.ErrorIs(t, c.api.client().Complete(t.Context(), action, report.Continue), c.want)
+		})
+	}
+}
+
+func TestAnActionIsNamedByItsTokenOrElseItsInstance(t *testing.T) {
+	var got [][2]*string
+	client := stub{act: func(token, instance *string) error { got = append(got, [2]*string{token, instance}); return nil }}.client()
+	require.NoError(t, client.Complete(t.Context(), hook.Action{Instance: "i-1", Token: "token"}, report.Continue))
+	require.NoError(t, client.Heartbeat(t.Context(), hook.Action{Instance: "i-1"}))
+	assert.Equal(t, [][2]*string{{new("token"), nil}, {nil, new("i-1")}}, got)
+}
+
+func TestKeepAliveRetriesAtOnceAndEndsWhenTheActionCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began, answers := time.Now(), []error{nil, errThrottled, nil, errNoAction}
+		var beats []string
+		client := stub{act: func(_, _ *string) error {
+			beats = append(beats, time.Since(began).String())
+			return answers[len(beats)-1]
+		}}.client()
+		require.ErrorIs(t, client.KeepAlive(t.Context(), slog.New(slog.DiscardHandler), action, 30*time.Second), hook.ErrClosed)
+		assert.Equal(t, []string{"30s", "1m0s", "1m0.1s", "1m30.1s"}, beats)
+	})
+}
+
+func TestOpenReturnsTheOpenActionsBesideAnError(t *testing.T) {
+	answers := map[string]error{"i-1": errNoAction, "i-2": errThrottled}
+	client := stub{act: func(token, instance *string) error { return answers[aws.ToString(cmp.Or(token, instance))] }}.client()
+	open, err := client.Open(t.Context(), []hook.Action{{Instance: "i-1"}, {Instance: "i-2"}, {Instance: "i-3"}})
+	require.ErrorIs(t, err, errThrottled)
+	assert.Equal(t, []hook.Action{{Instance: "i-3"}}, open)
+}
+
+func TestGroupsLeavesOutAnotherClustersGroup(t *testing.T) {
+	groups, err := stub{groups: []types.AutoScalingGroup{
+		{AutoScalingGroupName: new("theirs"), Tags: []types.TagDescription{{Key: new("eks:cluster-name"), Value: new("prod")}}},
+		{AutoScalingGroupName: new("ours"), Tags: []types.TagDescription{{Key: new("eks:cluster-name"), Value: new("demo")}}},
+	}}.client().Groups(t.Context())
+	require.NoError(t, err)
+	require.Len(t, groups, 1)
+	assert.Equal(t, "ours", groups[0].Name)
+}
+
+func TestWaitingListsThoseThatWaitToLeave(t *testing.T) {
+	assert.Equal(t, []hook.Action{
+		{Instance: "i-1", Group: "workers", Hook: "offramp"},
+		{Instance: "i-2", Group: "workers", Hook: "offramp", Survives: true},
+		{Instance: "i-3", Group: "workers", Hook: "offramp"},
+	}, stub{}.client().Waiting(hook.Group{Name: "workers", States: map[string]string{
+		"i-1": "Terminating:Wait", "i-2": "Warmed:Pending:Wait", "i-3": "Warmed:Terminating:Wait",
+		"i-4": "InService", "i-5": "Pending:Wait", "i-6": "Terminating:Proceed",
+	}}))
+}
