@@ -150,11 +150,14 @@ func (n notification) sent() (time.Time, error) {
 	if value == "" {
 		return time.Time{}, nil
 	}
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(value))
-	if err != nil {
-		return t, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
+	// Events written by hand may have a space for the T, or the offset that date(1) prints.
+	value = strings.Replace(strings.ToUpper(value), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700"} {
+		if t, err := time.Parse(layout, value); err == nil {
+			return t.UTC(), nil
+		}
 	}
-	return t.UTC(), nil
+	return time.Time{}, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
 }
 
 func unmarshal[T envelope | record | notification](data []byte, into *T) error {

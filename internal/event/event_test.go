@@ -97,6 +97,7 @@ func TestOrdinaryVariationsGiveTheSameAction(t *testing.T) {
 		"no destination":      edited(t, `"Destination": "EC2"`, `"Destination": null`),
 		"milliseconds":        edited(t, "09:26:53Z", "09:26:53.000Z"),
 		"another time zone":   edited(t, "09:26:53Z", "10:26:53+01:00"),
+		"a time from date(1)": edited(t, "T09:26:53Z", " 10:26:53+0100"),
 		"inside SNS, in SQS":  `{"Records": [{"body": ` + quote(t, inSNS(t, plain)) + `}]}`,
 		"SNS's envelope only": inSNS(t, plain),
 	} {
