@@ -1,5 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/offramp/tools
+BENCH ?= .
 
 # One set of flags for every target, so that the AWS SDK is compiled once.
 export CGO_ENABLED = 0
@@ -37,6 +38,10 @@ e2e: build
 	'$(OFFRAMP_TOOLS)/cfn-lint' template.yaml
 	go test -count=1 -tags e2e ./test/e2e/...
 	go test -count=1 -parallel 12 ./test/scenario -control-plane
+
+bench: build
+	hack/install-tools '$(TOOLS)' control-plane emulator bird
+	go test -tags e2e -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/e2e/...
 
 lint:
 	hack/install-tools '$(TOOLS)' lint
