@@ -28,6 +28,8 @@ const longestInvocation = 15 * time.Minute
 type Response struct {
 	// Departures are those that this invocation ended.
 	Departures []report.Report `json:"departures,omitzero"`
+	// Queued are the event's instances that another invocation will see through.
+	Queued []string `json:"queued,omitempty"`
 	// Ignored says why a message changed nothing.
 	Ignored []string `json:"ignored,omitempty"`
 
@@ -55,8 +57,8 @@ func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) 
 	crew := departure.NewCrew(ctx, log, h.settings, h.clients)
 
 	actions := admit(ctx, crew, e.Messages)
-	response := Response{Departures: worker.Worker{Crew: crew, Log: log}.Alone(ctx, actions)}
-	return respond(log, e, response)
+	tick := slices.ContainsFunc(e.Messages, func(m event.Message) bool { return m.Tick })
+	return respond(log, e, worker.Worker{Crew: crew, Log: log, Store: h.store}.Work(ctx, actions, tick))
 }
 
 // sensible returns a context with a deadline that Lambda could have set. Emulators
@@ -97,29 +99,27 @@ func admit(ctx context.Context, crew *departure.Crew, messages []event.Message) 
 	return actions
 }
 
-func respond(log *slog.Logger, e event.Event, response Response) (Response, error) {
-	failures := []events.SQSBatchItemFailure{}
+func respond(log *slog.Logger, e event.Event, result worker.Result) (Response, error) {
+	response, failures := Response{Departures: result.Reports}, []events.SQSBatchItemFailure{}
 	var errs []error
 	for _, m := range e.Messages {
-		if m.Ignored != "" {
+		if m.Action != nil {
+			m.Err = cmp.Or(m.Err, result.Failed[m.Action.Instance])
+		}
+		switch {
+		case m.Ignored != "":
 			log.Info("ignored a message", "reason", m.Ignored)
 			response.Ignored = append(response.Ignored, m.Ignored)
-		} else if err := cmp.Or(m.Err, unfinished(m.Action, response.Departures)); err != nil {
-			log.Error("could not handle a message", "error", err)
-			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, err)
+		case m.Err != nil:
+			log.Error("could not handle a message", "error", m.Err)
+			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, m.Err)
+		case m.Action != nil && !slices.ContainsFunc(result.Reports, func(r report.Report) bool { return r.Instance == m.Action.Instance }):
+			log.Info("queued", "instance", m.Action.Instance)
+			response.Queued = append(response.Queued, m.Action.Instance)
 		}
 	}
 	if e.FromSQS {
 		return Response{BatchItemFailures: failures}, nil
 	}
 	return response, errors.Join(errs...)
-}
-
-func unfinished(a *hook.Action, reports []report.Report) error {
-	for _, r := range reports {
-		if a != nil && r.Instance == a.Instance && r.Result == "" {
-			return fmt.Errorf("the hook of %s was not completed: %s", r.Instance, cmp.Or(r.Step(report.Complete).Reason, "the invocation was stopped"))
-		}
-	}
-	return nil
 }

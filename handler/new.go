@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-lambda-go/lambdacontext"
@@ -28,6 +29,7 @@ import (
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/purge"
+	"github.com/offramp/offramp/internal/store"
 )
 
 // requestTimeout bounds one try of a call to AWS. The SDK has no bound of its own.
@@ -43,6 +45,9 @@ type Options struct {
 	Log *slog.Logger
 	// Binaries has route-purge-amd64 and route-purge-arm64. It defaults to the executable's directory.
 	Binaries fs.FS
+	// Local makes an invocation work alone, as `sam local invoke` does by AWS_SAM_LOCAL.
+	// It then takes no lease, and uses the bucket only for route-purge.
+	Local bool
 	// KubeTransport, if set, wraps the connections to API servers.
 	KubeTransport func(http.RoundTripper) http.RoundTripper
 }
@@ -51,6 +56,7 @@ type Options struct {
 type Handler struct {
 	settings config.Settings
 	clients  departure.Clients
+	store    *store.Store
 	log      *slog.Logger
 }
 
@@ -81,7 +87,11 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 		s.UsePathStyle = s.BaseEndpoint != nil
 		s.DisableLogOutputChecksumValidationSkipped = true
 	})
-	return &Handler{settings: settings, log: o.Log, clients: departure.Clients{
+	var records *store.Store
+	if settings.StateBucket != "" && !o.Local && !slices.Contains(o.Environ, "AWS_SAM_LOCAL=true") {
+		records = &store.Store{S3: bucket, Bucket: settings.StateBucket}
+	}
+	return &Handler{settings: settings, store: records, log: o.Log, clients: departure.Clients{
 		Hooks:   hook.Client{API: autoscaling.NewFromConfig(cfg), Cluster: settings.ClusterName, Name: settings.HookName},
 		EC2:     ec2.NewFromConfig(cfg),
 		ELB:     balancer.NewAPIs(cfg, settings.ELBRate),

@@ -32,7 +32,7 @@ standard error, and the response to standard output.`,
 			if err := loadEnvFile(envFile); err != nil {
 				return err
 			}
-			h, err := handler.New(cmd.Context(), handler.Options{Environ: os.Environ(), Log: slog.New(newProgress(cmd.ErrOrStderr()))})
+			h, err := handler.New(cmd.Context(), handler.Options{Environ: os.Environ(), Local: true, Log: slog.New(newProgress(cmd.ErrOrStderr()))})
 			if err != nil {
 				return err
 			}

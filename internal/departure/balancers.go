@@ -13,6 +13,7 @@ import (
 	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -24,20 +25,15 @@ func (d *Departure) balancers(ctx context.Context) {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		f := d.awaitFor(ctx, balancer.Margin, func(f facts) bool { return f.instance != nil })
-		if f.instance == nil {
-			return report.Failed.Because(cmp.Or(f.instanceErr, errDeadline).Error())
-		}
 		l := leave{Departure: d, asked: map[types.UID]bool{}}
 		outcome := report.Skipped.Because("the instance is dead, so no connection is left to drain")
-		if f.dead() == "" {
-			l.member = d.crew.fleet.Join(f.instance.ID, f.instance.VPC, d.step(report.Balancers).Balancers)
-			defer l.member.Leave()
-			d.learn(func(f *facts) { f.member = l.member })
-			if l.follow(ctx) {
-				outcome = l.member.Outcome()
-			}
-		}
-		if d.known().dead() != "" {
+		switch {
+		case f.instance == nil:
+			outcome = report.Failed.Because(cmp.Or(f.instanceErr, errDeadline).Error())
+			l.label(ctx)
+		case f.dead() == "" && l.follow(ctx, *f.instance):
+			outcome = l.member.Outcome()
+		default:
 			l.label(ctx)
 		}
 		if l.labelled != nil {
@@ -64,7 +60,10 @@ type leave struct {
 
 // follow acts on the order at every change, until nothing is left to wait for.
 // It reports false if the instance dies first.
-func (l *leave) follow(ctx context.Context) bool {
+func (l *leave) follow(ctx context.Context, i instance.Instance) bool {
+	l.member = l.crew.fleet.Join(i.ID, i.VPC, l.step(report.Balancers).Balancers)
+	defer l.member.Leave()
+	l.learn(func(f *facts) { f.member = l.member })
 	for {
 		changed := l.changed.Next()
 		if l.known().dead() != "" {

@@ -20,10 +20,15 @@ import (
 	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/purge"
+	"github.com/offramp/offramp/internal/retry"
 )
 
-// cordonPatience is how long a drain waits for other nodes to be cordoned.
-const cordonPatience = 30 * time.Second
+const (
+	// cordonPatience is how long a drain waits for other nodes to be cordoned.
+	cordonPatience = 30 * time.Second
+	// admitPatience is how long admission outlasts failing calls, before the event is left to be sent again.
+	admitPatience = 20 * time.Second
+)
 
 // Clients reach the outside. They outlive an invocation.
 type Clients struct {
@@ -69,6 +74,16 @@ func NewCrew(ctx context.Context, log *slog.Logger, settings config.Settings, cl
 
 // Admit checks that an action is ours and open, and returns the reason to ignore it if not.
 func (c *Crew) Admit(ctx context.Context, a hook.Action) (ignore string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, admitPatience)
+	defer cancel()
+	err = retry.Do(ctx, c.log.With("instance", a.Instance), "checking the action", func(ctx context.Context) (err error) {
+		ignore, err = c.admit(ctx, a)
+		return err
+	})
+	return ignore, err
+}
+
+func (c *Crew) admit(ctx context.Context, a hook.Action) (ignore string, err error) {
 	if a.Hook != c.settings.HookName {
 		return fmt.Sprintf("%s waits on the hook %s, which is not ours", a.Instance, a.Hook), nil
 	}
@@ -114,13 +129,12 @@ func (c *Crew) Waiting(ctx context.Context, known func(instance string) bool) ([
 	return open, errors.Join(err, probeErr)
 }
 
-// Cordon makes one attempt at cordoning the node of an instance that another
-// invocation will drain. Drains that start after the call wait for it.
-func (c *Crew) Cordon(ctx context.Context, id string) (done <-chan struct{}) {
-	finished := make(chan struct{})
+// Cordon returns a function that makes one attempt at cordoning the node of an instance
+// that another invocation will drain. Drains that start after this call wait for it.
+func (c *Crew) Cordon(ctx context.Context, id string) func() {
 	cordoned := c.expectCordon()
-	go func() {
-		defer close(finished)
+	c.fleet.Expect(id) // for as long as this invocation lasts
+	return func() {
 		defer cordoned()
 		ctx, cancel := context.WithTimeout(ctx, cordonPatience)
 		defer cancel()
@@ -132,8 +146,7 @@ func (c *Crew) Cordon(ctx context.Context, id string) (done <-chan struct{}) {
 		if err != nil {
 			c.log.Warn("could not cordon a waiting node", "instance", id, "error", err)
 		}
-	}()
-	return finished
+	}
 }
 
 func (c *Crew) expectCordon() (cordoned func()) {

@@ -15,12 +15,8 @@ import (
 	"github.com/offramp/offramp/internal/retry"
 )
 
-const (
-	// completionMargin is kept free before the hook's global timeout.
-	completionMargin = 30 * time.Second
-	// justAdmitted is how long the heartbeat of admission stands for the departure's first.
-	justAdmitted = 3 * time.Second
-)
+// completionMargin is kept free before the hook's global timeout: enough to outlast a crash, if the hook's time allows.
+const completionMargin = 2 * time.Minute
 
 var errDeadline = errors.New("the hook had to be completed")
 
@@ -28,6 +24,8 @@ var errDeadline = errors.New("the hook had to be completed")
 type Options struct {
 	// Deadline, if set, is when the steps must have ended, because nothing can take over.
 	Deadline time.Time
+	// Confirmed means that this invocation has just seen the action take a heartbeat.
+	Confirmed bool
 	// Changed, if set, is called when the record has changed. It must not block.
 	Changed func()
 }
@@ -102,13 +100,18 @@ func (d *Departure) Run(ctx context.Context) {
 	d.deleteNode(ctx)
 }
 
+// Heartbeat restarts the hook's timeout, for a departure that is being left to another invocation.
+func (d *Departure) Heartbeat(ctx context.Context) {
+	_ = d.crew.clients.Hooks.Beat(ctx, d.log(), d.action) // it logs what matters
+}
+
 // open makes sure that the action is still open, and keeps it so. It returns the
 // context for the steps, which ends when the hook has to be completed.
 func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (context.Context, context.CancelFunc) {
 	hooks, record := d.crew.clients.Hooks, d.Record()
 	early, cancel := until(ctx, d.options.Deadline)
 	defer cancel()
-	if time.Since(record.Admitted) > justAdmitted && errors.Is(hooks.Beat(early, d.log(), d.action), hook.ErrClosed) {
+	if !d.options.Confirmed && errors.Is(hooks.Beat(early, d.log(), d.action), hook.ErrClosed) {
 		closed(hook.ErrClosed)
 		return until(ctx, time.Time{})
 	}
@@ -117,14 +120,14 @@ func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (c
 	d.spawn(func() { closed(hooks.KeepAlive(ctx, d.log(), d.action, h.Interval())) })
 	d.began, d.deadline = record.Admitted, d.options.Deadline
 	if expires := record.expires(h); !expires.IsZero() {
-		d.deadline = change.Earliest(d.deadline, expires.Add(-completionMargin))
+		d.deadline = change.Earliest(d.deadline, expires.Add(-min(completionMargin, h.Global/20)))
 	}
 	return until(ctx, d.deadline)
 }
 
 // hook reads the hook's timeouts. If that fails, it assumes the shortest heartbeat timeout there is.
-func (d *Departure) hook(ctx context.Context) hook.Hook {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+func (d *Departure) hook(parent context.Context) hook.Hook {
+	ctx, cancel := context.WithTimeout(parent, 15*time.Second)
 	defer cancel()
 	var h *hook.Hook
 	err := retry.Do(ctx, d.log(), "reading the hook", func(ctx context.Context) (err error) {
@@ -132,7 +135,7 @@ func (d *Departure) hook(ctx context.Context) hook.Hook {
 		return err
 	})
 	switch {
-	case err != nil && !errors.Is(ctx.Err(), context.Canceled):
+	case err != nil && parent.Err() == nil:
 		d.warn("the hook's timeouts are unknown: " + err.Error())
 	case h != nil && h.Heartbeat < hook.SafeTimeout:
 		d.warn(fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more", h.Heartbeat, hook.SafeTimeout))

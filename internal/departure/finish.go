@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/purge"
 	"github.com/offramp/offramp/internal/report"
@@ -48,7 +50,8 @@ func (d *Departure) whyNoPurge(f facts) string {
 		return f.dead()
 	case d.result() == report.Abandon:
 		return "the instance is being retained, and needs its routes"
-	case drained.Status != report.Done && drained.Reason != noNode:
+	case drained.Status != report.Done && drained.Reason != noNode,
+		drained.Pods != nil && slices.ContainsFunc(drained.Pods.Stayed, func(p report.Pod) bool { return p.Reason == drain.PutBack }):
 		return "pods may still run on the node, and need its routes"
 	case f.instance == nil:
 		return ""
@@ -70,7 +73,9 @@ func (d *Departure) result() report.Result {
 
 func (d *Departure) complete(ctx context.Context) {
 	result := d.result()
-	if errors.Is(context.Cause(ctx), hook.ErrClosed) && d.step(report.Complete).Status == report.Running {
+	// tried means that a completion of ours may have landed, though no reply said so.
+	tried := d.step(report.Complete).Status == report.Running
+	if tried && errors.Is(context.Cause(ctx), hook.ErrClosed) {
 		// An earlier invocation got this far, and died before it could say so.
 		d.end(report.Complete, report.Done.Because("completed with "+string(result)))
 	}
@@ -80,11 +85,14 @@ func (d *Departure) complete(ctx context.Context) {
 			if errors.Is(err, hook.ErrClosed) {
 				return retry.Final(err)
 			}
+			tried = true
 			return err
 		})
-		switch {
-		case errors.Is(err, hook.ErrClosed), err != nil && errors.Is(context.Cause(ctx), hook.ErrClosed):
-			return report.Done.Because("the action was closed already, by a try whose reply was lost or by somebody else")
+		switch closed := errors.Is(err, hook.ErrClosed) || err != nil && errors.Is(context.Cause(ctx), hook.ErrClosed); {
+		case closed && tried:
+			return report.Done.Because("the action was closed already, presumably by a try whose reply was lost")
+		case closed:
+			return report.Skipped.Because(hook.ErrClosed.Error())
 		case err != nil:
 			// The step stays open for the next invocation, but says why.
 			d.edit(report.Complete, func(row *report.Step) { row.Reason = err.Error() })
@@ -108,7 +116,8 @@ func (d *Departure) deleteNode(ctx context.Context) {
 	if !d.policy.DeleteNode || d.action.Survives || record.Report.Result != report.Continue || record.Report.Node == "" {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, briefly)
+	// No other invocation will come back to this, so a hand-over waits for it.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), briefly)
 	defer cancel()
 	node := d.known().node
 	if err := retry.Do(ctx, d.log(), "deleting the Node", func(ctx context.Context) (err error) {

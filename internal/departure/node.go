@@ -122,7 +122,7 @@ func (d *Departure) terms(pods []drain.Pod) drain.Terms {
 		Deadline: d.leaving(balancerReserve, 3),
 	}
 	f := d.known()
-	t.Dead = f.silent()
+	t.Dead, t.Force = f.silent(), t.Force || f.dead() != "" // nobody wants a dead instance retained
 	if d.policy.Order == config.Auto {
 		t.Deadline = d.leaving(15*time.Second, 10)
 		if !d.step(report.Balancers).Status.Ended() {

@@ -1,6 +1,8 @@
 package departure
 
 import (
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/offramp/offramp/internal/drain"
@@ -24,6 +26,19 @@ type Record struct {
 // NewRecord returns the record of an action that has just been admitted.
 func NewRecord(a hook.Action) Record {
 	return Record{Version: RecordVersion, Action: a, Admitted: time.Now().UTC(), Report: report.New(a.Instance, a.Group)}
+}
+
+// Validate checks a record that has been read back.
+func (r Record) Validate() error {
+	if r.Version < 1 || r.Action.Instance == "" || r.Action.Group == "" || r.Action.Hook == "" {
+		return errors.New("its version or its action is missing")
+	}
+	for _, s := range report.New("", "").Steps {
+		if r.Report.Step(s.Name) == nil {
+			return fmt.Errorf("its report lacks the step %s", s.Name)
+		}
+	}
+	return nil
 }
 
 // Finished reports whether nothing is left to do.

@@ -123,6 +123,9 @@ func (d *Departure) end(name report.Name, outcome report.Outcome) {
 	if outcome.Status.Bad() {
 		level = slog.LevelWarn
 	}
+	if name == report.Volumes && outcome == d.step(report.Drain).Outcome {
+		level = slog.LevelDebug // one cause, one line
+	}
 	d.log().Log(context.Background(), level, "step ended", "step", name, "status", outcome.Status, "reason", outcome.Reason)
 }
 

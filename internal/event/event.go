@@ -32,6 +32,8 @@ type Message struct {
 	ID string
 
 	Action *hook.Action
+	// Tick is the schedule's event.
+	Tick bool
 	// Ignored says why the message asks for nothing.
 	Ignored string
 	Err     error
@@ -120,6 +122,8 @@ func (e envelope) open(depth int) (Message, error) {
 		return unwrap("Message", e.Message, depth+1)
 	case is(e.DetailType, "EC2 Instance-terminate Lifecycle Action"):
 		return e.detail()
+	case is(e.DetailType, "Scheduled Event"):
+		return Message{Tick: true}, nil
 	case e.DetailType != "":
 		return Message{Ignored: fmt.Sprintf("an event of type %.80q", e.DetailType)}, nil
 	case e.Detail != nil:

@@ -56,13 +56,13 @@ func (c Client) Heartbeat(ctx context.Context, a Action) error {
 	return c.explain(ctx, a, "sending a heartbeat", err)
 }
 
-// Complete lets the instance go.
+// Complete lets the instance go. It tries once, so that the caller knows whose doing ErrClosed can be.
 func (c Client) Complete(ctx context.Context, a Action, result report.Result) error {
 	in := &autoscaling.CompleteLifecycleActionInput{
 		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, LifecycleActionResult: aws.String(string(result)),
 	}
 	in.LifecycleActionToken, in.InstanceId = a.identity()
-	_, err := c.API.CompleteLifecycleAction(ctx, in)
+	_, err := c.API.CompleteLifecycleAction(ctx, in, func(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} })
 	return c.explain(ctx, a, "completing the hook", err)
 }
 

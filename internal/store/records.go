@@ -1,0 +1,132 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/text"
+)
+
+const (
+	activePrefix  = "active/"
+	historyPrefix = "history/"
+	historyTime   = "20060102T150405.000Z"
+)
+
+// ErrUnreadable means that a record is damaged, or from a newer version. It must be left as it is.
+var ErrUnreadable = errors.New("the record is unreadable")
+
+// Key is where an active record is.
+type Key string
+
+// KeyOf is the place of an instance's record.
+func KeyOf(instance string) Key { return Key(activePrefix + instance + ".json") }
+
+// SpareKeyOf is the place of an instance's record while an unreadable one has the first.
+func SpareKeyOf(instance string) Key {
+	return Key(fmt.Sprintf("%s%s.v%d.json", activePrefix, instance, departure.RecordVersion))
+}
+
+// Instance is the instance whose record it is.
+func (k Key) Instance() string {
+	instance, _, _ := strings.Cut(path.Base(string(k)), ".")
+	return instance
+}
+
+// Active returns the ETag of each record under way.
+func (s Store) Active(ctx context.Context) (map[Key]string, error) {
+	etags, err := s.list(ctx, activePrefix, "")
+	active := make(map[Key]string, len(etags))
+	for key, etag := range etags {
+		if strings.HasSuffix(key, ".json") {
+			active[Key(key)] = etag
+		}
+	}
+	return active, err
+}
+
+// Add writes a record, unless one is there.
+func (s Store) Add(ctx context.Context, key Key, r departure.Record) error {
+	_, err := put(ctx, s, string(key), r, absent)
+	if errors.Is(err, errChanged) {
+		// Another write may only have been under way, and may yet fail.
+		_, _, err = s.get(ctx, string(key))
+	}
+	return err
+}
+
+// Load reads a record.
+func (s Store) Load(ctx context.Context, key Key) (r departure.Record, etag string, err error) {
+	body, etag, err := s.get(ctx, string(key))
+	if err != nil {
+		return r, "", err
+	}
+	if r, err = decode(body); err == nil && r.Action.Instance != key.Instance() {
+		err = errors.New("it is another instance's")
+	}
+	if err != nil {
+		return r, etag, fmt.Errorf("%s: %w: %w", key, ErrUnreadable, err)
+	}
+	return r, etag, nil
+}
+
+func decode(body []byte) (r departure.Record, err error) {
+	// The version is read alone first: a newer format may give any other field another type.
+	var header struct{ Version int }
+	if body = text.UTF8(body); json.Unmarshal(body, &header) == nil && header.Version > departure.RecordVersion {
+		return r, fmt.Errorf("its format is version %d, and this release reads up to %d", header.Version, departure.RecordVersion)
+	}
+	if err := json.Unmarshal(body, &r); err != nil {
+		return r, err
+	}
+	return r, r.Validate()
+}
+
+// Save replaces a record, and returns its new ETag. It never brings back one that
+// has been archived, and never replaces one that it can't read.
+func (s Store) Save(ctx context.Context, key Key, r departure.Record, etag string) (_ string, err error) {
+	for range mostRaces {
+		var saved string
+		if saved, err = put(ctx, s, string(key), r, condition(etag)); !lostRace(err) {
+			return saved, err
+		}
+		// Another worker has written, or we have and the reply was lost. Every step is safe to repeat, so the last word wins.
+		var other departure.Record
+		if other, etag, err = s.Load(ctx, key); err != nil {
+			return "", err
+		}
+		if !other.Admitted.Equal(r.Admitted) {
+			return "", fmt.Errorf("%s is a later departure's: %w", key, ErrMissing)
+		}
+	}
+	return "", errChanged
+}
+
+// Archive moves a finished record to the history.
+func (s Store) Archive(ctx context.Context, key Key, r departure.Record) error {
+	c := always
+	if r.Report.Result == report.Closed {
+		c = absent // whoever completed the hook has more to tell
+	}
+	name := historyPrefix + r.Admitted.UTC().Format(historyTime) + "-" + r.Action.Instance + ".json"
+	if _, err := put(ctx, s, name, r, c); err != nil && !lostRace(err) {
+		return err
+	}
+	stored, etag, err := s.Load(ctx, key)
+	switch {
+	case errors.Is(err, ErrMissing), errors.Is(err, ErrUnreadable), err == nil && !stored.Admitted.Equal(r.Admitted):
+		return nil
+	case err == nil:
+		err = s.delete(ctx, string(key), condition(etag))
+	}
+	if errors.Is(err, ErrMissing) {
+		return nil
+	}
+	return err
+}
