@@ -93,9 +93,12 @@ func (l *ledger) allows(b budget) (ok bool) {
 	return ok
 }
 
-// reserve claims the budget for one eviction.
-func (l *ledger) reserve(b budget) (ok bool) {
-	l.with(b.String(), func(a *account) { ok, a.busy = !a.busy, true })
+// reserve claims the budget for one eviction, and checks again for room if that is the reason to try.
+func (l *ledger) reserve(b budget, forRoom bool) (ok bool) {
+	l.with(b.String(), func(a *account) {
+		ok = !a.busy && (!forRoom || a.spent != b.version)
+		a.busy = a.busy || ok
+	})
 	return ok
 }
 

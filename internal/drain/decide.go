@@ -76,16 +76,30 @@ func decide(p position) move {
 	case p.tries.inFlight:
 		return move{why: p.tries.why, blocked: p.tries.refused, forceAt: p.forceAt()}
 	case p.terms.Dead != "":
-		if p.tries.evictions == 0 && !p.pod.Stopping() {
-			return move{action: evict}
-		}
-		return move{action: giveUp, why: p.terms.Dead}
+		return p.tryOnce()
 	case p.pod.Stopping():
 		return p.awaitEnd()
 	case p.hold != "" && !change.Due(p.lastCall(), p.now):
 		return move{why: p.hold, wake: p.lastCall()}
 	}
 	return p.dislodge()
+}
+
+// tryOnce evicts a pod on a dead node, so that its controller replaces it now and not in five minutes.
+func (p position) tryOnce() move {
+	switch {
+	case p.pod.Stopping():
+		return move{action: giveUp, why: p.terms.Dead}
+	case p.protected() && !p.terms.Force:
+		return move{action: giveUp, why: "has " + p.pod.Protected, blocked: true}
+	case p.tries.evictions == 0:
+		return move{action: evict}
+	}
+	return move{action: giveUp, why: p.tries.why, blocked: p.tries.refused}
+}
+
+func (p position) protected() bool {
+	return p.pod.Protected != "" && !change.Due(p.pod.protectedUntil, p.now)
 }
 
 func (p position) awaitEnd() move {
@@ -101,7 +115,7 @@ func (p position) awaitEnd() move {
 }
 
 func (p position) dislodge() move {
-	protected := p.pod.Protected != "" && !change.Due(p.pod.protectedUntil, p.now)
+	protected := p.protected()
 	deadline := change.Earliest(p.clock.Add(p.terms.Timeout), p.terms.Deadline)
 	m := move{why: p.tries.why, blocked: protected || p.tries.refused, forceAt: p.forceAt()}
 	if protected && p.tries.deletions == 0 {

@@ -151,7 +151,7 @@ func (r *run) pass(ctx context.Context, pods kube.View[Pod], budgets kube.View[b
 		}
 	}
 	p.over = p.over && r.inFlight == 0
-	if settled {
+	if settled || p.over {
 		r.announce(ctx, blockers)
 	}
 	r.State.Pods.Blocked = blocked
@@ -191,6 +191,8 @@ func (r *run) outcome(p pass) report.Outcome {
 		did += ", and deleted " + report.List(names)
 	}
 	switch {
+	case p.terms.Dead != "" && !p.terms.Force && len(r.State.Pods.Blocked) > 0:
+		return report.TimedOut.Because(p.terms.Dead + ", and " + r.announced)
 	case p.terms.Dead != "":
 		return report.Skipped.Because(p.terms.Dead + ", so no pod was waited for; " + did)
 	case p.err != nil:

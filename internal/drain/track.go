@@ -18,6 +18,9 @@ import (
 // node, through a toleration or a fixed nodeName, before the last is left there.
 const mostRounds = 3
 
+// PutBack is the reason for which that pod stays.
+const PutBack = "is put back on this node whenever it is evicted"
+
 // tracked is a pod, and what this drain has done about it.
 type tracked struct {
 	Pod
@@ -53,7 +56,7 @@ func (r *run) track(pods []Pod, now time.Time) {
 		switch {
 		case p.Stays != "":
 		case t.round >= mostRounds:
-			p.Stays = "is put back on this node whenever it is evicted"
+			p.Stays = PutBack
 		case p.Stopping() && p.killAt.Add(overdue).Before(r.Began):
 			p.Stays = "was stuck terminating before the drain began"
 		}
@@ -123,7 +126,7 @@ func (t *tracked) standing() string {
 func (r *run) request(ctx context.Context, t *tracked, at position, what action, budgetsWatched bool) {
 	pod, budgets, ledger := t.Pod, t.budgets, &r.node.cluster.ledger
 	inTurn := what == evict && len(budgets) == 1
-	if inTurn && !ledger.reserve(budgets[0]) {
+	if inTurn && !ledger.reserve(budgets[0], at.hopeful && t.ready) {
 		return
 	}
 	t.inFlight, t.asked = true, t.standing()

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -75,7 +76,7 @@ func (n *Node) AwaitVolumes(ctx context.Context, log *slog.Logger) (report.Outco
 	}
 }
 
-// keptVolumes returns the volumes of the pods that run on here.
+// keptVolumes returns the volumes of the pods that run on here, or are stuck.
 func (n *Node) keptVolumes(ctx context.Context) (map[string]bool, error) {
 	pods, err := n.Pods(ctx)
 	if err != nil {
@@ -83,7 +84,7 @@ func (n *Node) keptVolumes(ctx context.Context) (map[string]bool, error) {
 	}
 	kept := map[string]bool{}
 	for _, p := range pods {
-		if p.finished || p.Stopping() {
+		if p.finished || p.Stopping() && time.Since(p.killAt) < overdue {
 			continue
 		}
 		for _, name := range p.claims {

@@ -21,6 +21,9 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 )
 
+// Tick is the schedule's event.
+var Tick = []byte(`{"source":"aws.events","detail-type":"Scheduled Event","detail":{}}`)
+
 // Settings are those of a function that is deployed in this world.
 func (w *World) Settings() []string {
 	settings := []string{"CLUSTER_NAME=" + Cluster, "STATE_BUCKET=" + cloud.Bucket, "ROUTE_PURGE_DOCUMENT=" + cloud.Document}

@@ -7,6 +7,7 @@ package sandbox
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -134,6 +135,29 @@ func New(ctx context.Context, o Options) *World {
 	w.check(err)
 	w.startKubelets()
 	return w
+}
+
+// AddCluster adds a second, empty control plane, such as a management cluster's. It
+// returns an administrator's client, and a kubeconfig that uses aws-iam-authenticator.
+func (w *World) AddCluster() (*apiserver.Server, dynamic.Interface, string) {
+	api := &apiserver.Server{}
+	server, ca := w.serve(authenticated(api), true)
+	admin := &rest.Config{Host: "http://admin.invalid", Transport: network{"admin.invalid": api}}
+	return api, dynamic.NewForConfigOrDie(admin), Kubeconfig(server, ca)
+}
+
+// Kubeconfig leads to one of the sandbox's own control planes.
+func Kubeconfig(server string, ca []byte) string {
+	return fmt.Sprintf(`apiVersion: v1
+kind: Config
+current-context: sandbox
+contexts: [{name: sandbox, context: {cluster: sandbox, user: sandbox}}]
+clusters: [{name: sandbox, cluster: {server: %q, certificate-authority-data: %q}}]
+users:
+  - name: sandbox
+    user:
+      exec: {apiVersion: client.authentication.k8s.io/v1beta1, command: aws-iam-authenticator, args: [token, -i, %s]}
+`, server, base64.StdEncoding.EncodeToString(ca), Cluster)
 }
 
 // DefaultGroup is the group that a world starts with.

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -107,4 +108,15 @@ func (e *emulator) invoke(ctx context.Context, event []byte) (response handler.R
 		err = fmt.Errorf("the invocation failed: %s", body)
 	}
 	return response, err
+}
+
+// peakMB is the most memory that the function's process has had resident.
+func (e *emulator) peakMB(t testing.TB) float64 {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", e.function().Pid))
+	require.NoError(t, err)
+	_, peak, _ := strings.Cut(string(status), "VmHWM:")
+	var kB float64
+	_, err = fmt.Sscan(peak, &kB)
+	require.NoError(t, err)
+	return kB / 1024
 }

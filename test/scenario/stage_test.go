@@ -6,10 +6,12 @@ package scenario
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -21,6 +23,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
@@ -59,6 +62,12 @@ type stage struct {
 	t        *testing.T
 	settings []string
 	log      logBuffer
+
+	invocations sync.WaitGroup
+	responded   change.Signal
+	mu          sync.Mutex
+	reports     []report.Report
+	errors      error
 }
 
 // virtual tells a story on virtual time, in the sandbox alone.
@@ -126,13 +135,63 @@ func (s *stage) departAll(nodes ...*sandbox.Node) []report.Report {
 	for i, n := range nodes {
 		events[i] = n.ScaleIn()
 	}
-	response, err := s.invoke(snsBatch(events...))
-	require.NoError(s.t, err)
-	require.Len(s.t, response.Departures, len(nodes))
-	for _, n := range nodes {
-		require.Len(s.t, s.Journal.Find(journal.Completed, n.Instance), 1, "completions")
+	s.send(snsBatch(events...))
+	return s.await(nodes...)
+}
+
+// send delivers an event, and keeps the reports of its invocation.
+func (s *stage) send(event []byte) {
+	s.invocations.Go(func() {
+		response, err := s.invoke(event)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.reports, s.errors = append(s.reports, response.Departures...), errors.Join(s.errors, err)
+		s.responded.Notify()
+	})
+}
+
+// await lets the schedule tick until each node's hook has been completed, and returns their reports.
+func (s *stage) await(nodes ...*sandbox.Node) []report.Report {
+	ticks, timeout := time.NewTicker(minute), time.After(24*time.Hour)
+	defer ticks.Stop()
+	if s.Live {
+		timeout = time.After(3 * minute)
 	}
-	return response.Departures
+	for {
+		responded := s.responded.Next()
+		if reports := s.take(nodes); reports != nil {
+			s.invocations.Wait()
+			for _, n := range nodes {
+				require.NotEmpty(s.t, s.Journal.Find(journal.Completed, n.Instance), "the hook was not completed")
+			}
+			require.NoError(s.t, s.errors)
+			return reports
+		}
+		select {
+		case <-responded:
+		case <-ticks.C:
+			s.send(sandbox.Tick)
+		case <-timeout:
+			require.FailNow(s.t, "no report came")
+		}
+	}
+}
+
+// take removes and returns a report for each node, once all are there.
+func (s *stage) take(nodes []*sandbox.Node) (reports []report.Report) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rest := slices.Clone(s.reports)
+	for _, n := range nodes {
+		i := slices.IndexFunc(rest, func(r report.Report) bool { return r.Instance == n.Instance && r.Result != report.Closed })
+		if i < 0 {
+			return nil
+		}
+		reports = append(reports, rest[i])
+		rest = slices.Delete(rest, i, i+1)
+	}
+	s.reports = rest
+	return reports
 }
 
 func snsBatch(events ...[]byte) []byte {

@@ -2,6 +2,7 @@
 package controlplane
 
 import (
+	"bytes"
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
@@ -21,6 +22,13 @@ import (
 
 	"github.com/offramp/offramp/internal/sandbox"
 )
+
+// auditPolicy logs a line for each request of the function's.
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [ResponseStarted, ResponseComplete]
+rules: [{level: Metadata, users: [function]}]
+`
 
 // ControlPlane is a running one. The function's user is in the group offramp, and has no other right.
 type ControlPlane struct {
@@ -79,6 +87,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context, etcd string, addr *ne
 	admin, function := rand.Text(), rand.Text()
 	if err := errors.Join(err,
 		c.write("accounts.key", pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: der})),
+		c.write("audit.yaml", []byte(auditPolicy)),
 		c.write("tokens.csv", fmt.Appendf(nil, "%s,admin,1,system:masters\n%s,function,2,offramp\n", admin, function)),
 	); err != nil {
 		return err
@@ -87,6 +96,7 @@ func (c *ControlPlane) startAPIServer(ctx context.Context, etcd string, addr *ne
 		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", fmt.Sprint("--secure-port=", addr.Port), "--endpoint-reconciler-type=none",
 		"--token-auth-file=tokens.csv", "--authorization-mode=RBAC", "--service-cluster-ip-range=10.96.0.0/16",
 		"--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key", "--service-account-issuer=sandbox",
+		"--audit-policy-file=audit.yaml", "--audit-log-path=audit.log",
 		"--disable-admission-plugins=ServiceAccount,TaintNodesByCondition")
 	if err != nil {
 		return err
@@ -146,6 +156,12 @@ func (c *ControlPlane) Kubectl(ctx context.Context, args ...string) (string, err
 		return "", fmt.Errorf("kubectl %v: %w\n%s", args, err, output)
 	}
 	return string(output), nil
+}
+
+// FunctionRequests counts the requests that the API server has had from the function.
+func (c *ControlPlane) FunctionRequests() (int, error) {
+	log, err := os.ReadFile(filepath.Join(c.dir, "audit.log"))
+	return bytes.Count(log, []byte("\n")), err
 }
 
 // Stop ends the processes, and removes their files.
