@@ -41,7 +41,7 @@ e2e: build
 
 bench: build
 	hack/install-tools '$(TOOLS)' control-plane emulator bird
-	go test -tags e2e -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/e2e/...
+	go test -tags e2e -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/...
 
 lint:
 	hack/install-tools '$(TOOLS)' lint
