@@ -6,14 +6,18 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/offramp/offramp/internal/routes/summary"
 )
 
-// birdPatience is the most that one BIRD may hold up the purge.
-const birdPatience = 5 * time.Second
+const (
+	// birdPatience is the most that one BIRD may hold up the purge.
+	birdPatience = 5 * time.Second
+	// pauseMark is the message that BIRD keeps with a protocol that we disabled. It
+	// tells ours from an operator's, with no state on the node.
+	pauseMark = "paused by route-purge"
+)
 
 // CalicoSockets returns the paths of BIRD's control sockets on a Calico node.
 func CalicoSockets() []string {
@@ -23,14 +27,14 @@ func CalicoSockets() []string {
 // prepareBird finds out whether a purge will last, after pausing BIRD if asked.
 // No failure here is a reason to leave the routes, so each is only a warning.
 func prepareBird(ctx context.Context, sockets []string, pause bool) (summary.BirdState, []string) {
-	verb := ""
+	action := inspect
 	if pause {
-		verb = "disable"
+		action = disable
 	}
 	state := summary.BirdAbsent
 	var warnings []string
 	for _, socket := range sockets {
-		found, err := tellBird(ctx, socket, verb, patience(ctx, len(sockets)))
+		found, err := withBird(ctx, socket, action, patience(ctx, len(sockets)))
 		state = worse(state, found)
 		switch {
 		case found == summary.BirdUnknown:
@@ -41,21 +45,15 @@ func prepareBird(ctx context.Context, sockets []string, pause bool) (summary.Bir
 			warnings = append(warnings, fmt.Sprintf("the routes will return: BIRD at %s is not paused", socket))
 		}
 	}
-	if state == summary.BirdAbsent {
-		if pid, ok := findBirdProcess(); ok {
-			return summary.BirdRunning, []string{fmt.Sprintf(
-				"the routes will return: BIRD is running as process %d, but not at %s", pid, strings.Join(sockets, " or "))}
-		}
-	}
 	return state, warnings
 }
 
-// ResumeBird enables every kernel protocol of the BIRD at each socket.
+// ResumeBird enables the kernel protocols that a purge paused, and no others.
 func ResumeBird(ctx context.Context, sockets []string) (summary.BirdState, error) {
 	state := summary.BirdAbsent
 	var failures []error
 	for _, socket := range sockets {
-		found, err := tellBird(ctx, socket, "enable", patience(ctx, len(sockets)))
+		found, err := withBird(ctx, socket, enable, patience(ctx, len(sockets)))
 		if err != nil {
 			found = summary.BirdUnknown
 			failures = append(failures, fmt.Errorf("resuming BIRD at %s: %w", socket, err))
@@ -84,9 +82,30 @@ func worse(a, b summary.BirdState) summary.BirdState {
 	return summary.BirdAbsent
 }
 
-// tellBird applies verb, unless it is empty, to each kernel protocol, and returns
-// the state that BIRD is then in.
-func tellBird(ctx context.Context, socket, verb string, limit time.Duration) (summary.BirdState, error) {
+// A birdAction acts on one kernel protocol, and reports whether it is then active.
+type birdAction func(*birdSocket, kernelProtocol) (active bool, err error)
+
+func inspect(_ *birdSocket, protocol kernelProtocol) (bool, error) {
+	return protocol.active, nil
+}
+
+// disable leaves no mark on a protocol that was disabled already: BIRD ignores it.
+func disable(bird *birdSocket, protocol kernelProtocol) (bool, error) {
+	_, err := bird.command("disable " + quote(protocol.name) + " " + quote(pauseMark))
+	return false, err
+}
+
+func enable(bird *birdSocket, protocol kernelProtocol) (bool, error) {
+	if message, err := bird.message(protocol.name); err != nil || message != pauseMark {
+		return protocol.active, err
+	}
+	_, err := bird.command("enable " + quote(protocol.name))
+	return true, err
+}
+
+// withBird applies action to each kernel protocol, and returns the state that
+// BIRD is then in.
+func withBird(ctx context.Context, socket string, action birdAction, limit time.Duration) (summary.BirdState, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	bird, err := dialBird(ctx, socket)
@@ -102,32 +121,25 @@ func tellBird(ctx context.Context, socket, verb string, limit time.Duration) (su
 	if err != nil {
 		return summary.BirdRunning, err
 	}
-	if verb != "" {
-		for _, protocol := range protocols {
-			// Quoted, because a name may hold characters that BIRD's symbols can't.
-			if _, err := bird.command(verb + ` "` + protocol.name + `"`); err != nil {
-				return summary.BirdRunning, err
-			}
-		}
-		if verb == "enable" {
-			return summary.BirdRunning, nil
-		}
-		return summary.BirdPaused, nil
-	}
+	state := summary.BirdPaused
 	for _, protocol := range protocols {
-		if protocol.active {
-			return summary.BirdRunning, nil
+		active, err := action(bird, protocol)
+		if err != nil {
+			return summary.BirdRunning, err
+		}
+		if active {
+			state = summary.BirdRunning
 		}
 	}
-	return summary.BirdPaused, nil
+	return state, nil
 }
 
 // findBirdProcess looks in this network namespace for a BIRD whose control socket
-// is somewhere else.
-func findBirdProcess() (pid int, found bool) {
+// is somewhere else. It returns 0 if there is none.
+func findBirdProcess() (pid int) {
 	ours, err := os.Readlink("/proc/self/ns/net")
 	if err != nil {
-		return 0, false
+		return 0
 	}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -140,8 +152,8 @@ func findBirdProcess() (pid int, found bool) {
 			continue
 		}
 		if theirs, _ := os.Readlink("/proc/" + entry.Name() + "/ns/net"); theirs == ours {
-			return pid, true
+			return pid
 		}
 	}
-	return 0, false
+	return 0
 }

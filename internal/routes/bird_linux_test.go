@@ -75,6 +75,8 @@ func (b *fakeBird) answer(command string) string {
 		return fmt.Sprintf(protocolTable, "down")
 	case command == "show protocols":
 		return fmt.Sprintf(protocolTable, "up")
+	case strings.HasPrefix(command, "show protocols all "):
+		return "1002-kernel1  Kernel   master   down   10:21:07    \n1006-  Message:        paused by route-purge\n \n0000 \n"
 	case b.refuses:
 		return "8007 Access denied\n"
 	}
@@ -106,7 +108,7 @@ func TestPauseAndResumeReachTheKernelProtocolsOfBothBirds(t *testing.T) {
 
 		require.NoError(t, err)
 		assert.Equal(t, summary.BirdRunning, state)
-		want := []string{`disable "kernel1"`, `disable "to_fib"`, `enable "kernel1"`, `enable "to_fib"`}
+		want := []string{`disable "kernel1" "paused by route-purge"`, `disable "to_fib" "paused by route-purge"`, `enable "kernel1"`, `enable "to_fib"`}
 		assert.Equal(t, want, bird4.changed())
 		assert.Equal(t, want, bird6.changed())
 	})
@@ -155,7 +157,7 @@ func TestABirdThatRefusesOrHangsDoesNotStopThePurge(t *testing.T) {
 		assert.Equal(t, 20, report.Removed)
 		assert.Equal(t, summary.BirdRunning, report.Bird)
 		require.Len(t, report.Warnings, 2)
-		assert.Contains(t, report.Warnings[0], `is not paused: disable "kernel1": BIRD answered "8007 Access denied"`)
+		assert.Contains(t, report.Warnings[0], `is not paused: disable "kernel1" "paused by route-purge": BIRD answered "8007 Access denied"`)
 		assert.Contains(t, report.Warnings[1], "bird6.ctl: waiting for a greeting")
 	})
 }

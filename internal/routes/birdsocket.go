@@ -86,6 +86,21 @@ func (b *birdSocket) kernelProtocols() ([]kernelProtocol, error) {
 	return protocols, nil
 }
 
+// message returns what was said when the protocol was last disabled or enabled.
+func (b *birdSocket) message(protocol string) (string, error) {
+	lines, err := b.command("show protocols all " + quote(protocol))
+	for _, line := range lines {
+		if text, ok := strings.CutPrefix(strings.TrimSpace(line.text), "Message:"); ok {
+			return strings.TrimSpace(text), nil
+		}
+	}
+	return "", err
+}
+
+// quote is for names too, which may hold characters that BIRD's symbols can't.
+// BIRD's strings have no escapes.
+func quote(text string) string { return `"` + text + `"` }
+
 func (b *birdSocket) command(text string) ([]replyLine, error) {
 	if _, err := io.WriteString(b.conn, text+"\n"); err != nil {
 		return nil, fmt.Errorf("%s: %w", text, err)

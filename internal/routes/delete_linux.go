@@ -2,7 +2,6 @@ package routes
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -14,20 +13,8 @@ import (
 // its deletes to fail without one answer being dropped.
 const (
 	batchRoutes   = 128
-	batchBytes    = 8 << 10
 	receiveBuffer = 256 << 10
 )
-
-// batch is the deletes of one write.
-type batch struct {
-	messages []byte
-	count    int
-}
-
-// full leaves room for a usual delete. A longer one only makes the batch grow.
-func (b *batch) full() bool {
-	return b.count == batchRoutes || len(b.messages) > batchBytes-128
-}
 
 // deletion is the outcome of one pass.
 type deletion struct {
@@ -42,29 +29,81 @@ func (d *deletion) fail(err error) {
 	}
 }
 
-// remove sends the batches until ctx ends.
-func (k *kernel) remove(ctx context.Context, batches []batch) deletion {
+func (d *deletion) add(other deletion) {
+	d.removed += other.removed
+	d.fail(other.failure)
+}
+
+// remove deletes targets of one family until ctx ends.
+//
+// Recent kernels lock an IPv6 table for only part of a delete, so a second socket
+// takes half of a long list. Every IPv4 delete holds one lock throughout.
+func (k *kernel) remove(ctx context.Context, targets []target) deletion {
+	if len(targets) <= batchRoutes || targets[0].family != unix.AF_INET6 {
+		return k.send(ctx, targets)
+	}
+	second, err := openKernel()
+	if err != nil {
+		return k.send(ctx, targets)
+	}
+	defer second.close()
+
+	half := len(targets) / 2
+	done := make(chan deletion)
+	go func() { done <- second.send(ctx, targets[half:]) }()
+	result := k.send(ctx, targets[:half])
+	result.add(<-done)
+	return result
+}
+
+// removeHidden deletes at each of IPv6's hiding places until the kernel finds
+// nothing there. Its dump is unfiltered, so it is best called after remove.
+func (k *kernel) removeHidden(ctx context.Context, protocols []Protocol, table Table) deletion {
+	places, err := k.listHidingPlaces(protocols, table)
+	if err != nil {
+		return deletion{failure: fmt.Errorf("listing IPv6 multipath routes: %w", err)}
+	}
 	var result deletion
-	toKernel := &unix.SockaddrNetlink{Family: unix.AF_NETLINK}
-	answer := make([]byte, batchBytes)
-	for _, b := range batches {
+	for len(places.targets) > 0 && result.failure == nil {
+		round := k.remove(ctx, places.targets)
+		result.add(round)
 		if ctx.Err() != nil {
+			result.fail(fmt.Errorf("stopped before all IPv6 multipath routes were searched: %w", context.Cause(ctx)))
+		}
+		if round.removed == 0 {
 			break
 		}
-		if err := unix.Sendto(k.socket.GetFd(), b.messages, 0, toKernel); err != nil {
-			result.fail(fmt.Errorf("sending deletes: %w", err))
-			continue
-		}
-		result.removed += b.count - k.readRefusals(answer, &result)
 	}
 	return result
 }
 
-// readRefusals counts the deletes that removed nothing. The kernel handles a
-// batch within the write, so its answers are all there and no read has to wait.
-func (k *kernel) readRefusals(answer []byte, result *deletion) (refused int) {
+func (k *kernel) send(ctx context.Context, targets []target) deletion {
+	var result deletion
+	var messages []byte
+	queued, left := 0, len(targets)
+	for t := range inDeletionOrder(targets) {
+		messages = t.appendDelete(messages)
+		queued, left = queued+1, left-1
+		if queued < batchRoutes && left > 0 {
+			continue
+		}
+		if ctx.Err() != nil {
+			break
+		}
+		if err := k.write(messages); err != nil {
+			result.fail(fmt.Errorf("sending deletes: %w", err))
+		} else {
+			result.removed += queued - k.readRefusals(&result)
+		}
+		messages, queued = messages[:0], 0
+	}
+	return result
+}
+
+// readRefusals counts the deletes that removed nothing.
+func (k *kernel) readRefusals(result *deletion) (refused int) {
 	for {
-		length, err := unix.Read(k.socket.GetFd(), answer)
+		answer, err := k.read()
 		if errors.Is(err, unix.EAGAIN) {
 			return refused
 		}
@@ -76,7 +115,7 @@ func (k *kernel) readRefusals(answer []byte, result *deletion) (refused int) {
 			return refused
 		}
 		refused++
-		if err := explainRefusal(answer[:length]); err != nil {
+		if err := explainRefusal(answer); err != nil {
 			result.fail(err)
 		}
 	}
@@ -84,17 +123,17 @@ func (k *kernel) readRefusals(answer []byte, result *deletion) (refused int) {
 
 // explainRefusal returns nil for a route that had gone already.
 func explainRefusal(answer []byte) error {
-	const echoAt = unix.SizeofNlMsghdr + unix.SizeofNlMsgerr
-	if len(answer) < echoAt || binary.NativeEndian.Uint16(answer[4:]) != unix.NLMSG_ERROR {
+	m, _, err := nextMessage(answer)
+	if err != nil || m.kind != unix.NLMSG_ERROR || len(m.body) < unix.SizeofNlMsgerr {
 		return errMalformed
 	}
-	errno := unix.Errno(-int32(binary.NativeEndian.Uint32(answer[unix.SizeofNlMsghdr:])))
+	errno := m.errno()
 	if errno == unix.ESRCH || errno == unix.ENOENT {
 		return nil
 	}
-	r, err := parseRoute(answer[echoAt:])
-	if err != nil {
+	var echo route
+	if err := echo.parse(m.body[unix.SizeofNlMsgerr:]); err != nil {
 		return fmt.Errorf("the kernel refused a delete: %w", errno)
 	}
-	return fmt.Errorf("the kernel refused to delete %s: %w", r.String(), errno)
+	return fmt.Errorf("the kernel refused to delete %s: %w", echo.String(), errno)
 }

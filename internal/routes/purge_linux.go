@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +40,13 @@ func Purge(ctx context.Context, opts Options) (summary.Summary, error) {
 		report.Bird, report.Warnings = prepareBird(ctx, opts.BirdSockets, opts.PauseBird && !opts.DryRun)
 	}
 
+	// Reading /proc takes as long as purging a small table, so it runs alongside.
+	var search sync.WaitGroup
+	var strayBird int
+	if report.Bird == summary.BirdAbsent {
+		search.Go(func() { strayBird = findBirdProcess() })
+	}
+
 	families := []family{
 		{id: unix.AF_INET, name: "IPv4", counts: &report.IPv4},
 		{id: unix.AF_INET6, name: "IPv6", counts: &report.IPv6},
@@ -53,6 +62,12 @@ func Purge(ctx context.Context, opts Options) (summary.Summary, error) {
 		report.Removed += f.counts.Removed
 		report.Remaining += f.counts.Remaining
 	}
+
+	if search.Wait(); strayBird != 0 {
+		report.Bird = summary.BirdRunning
+		report.Warnings = append(report.Warnings, fmt.Sprintf(
+			"the routes will return: BIRD is running as process %d, but not at %s", strayBird, strings.Join(opts.BirdSockets, " or ")))
+	}
 	return report, failure
 }
 
@@ -65,21 +80,23 @@ type family struct {
 // purge ends on a listing, also when ctx has ended, so that the count of what
 // remains is the kernel's and not our arithmetic.
 func (f family) purge(ctx context.Context, k *kernel, opts Options) (spared []string, err error) {
-	var last deletion
+	var last, hidden deletion
 	for pass := 0; ; pass++ {
 		found, err := k.list(f.id, opts.Protocols, opts.Table)
 		if err != nil {
 			return spared, fmt.Errorf("listing %s routes: %w", f.name, err)
 		}
 		spared = found.defaults
-		f.counts.Remaining = found.count
+		f.counts.Remaining = len(found.targets)
 		if pass == 0 {
-			f.counts.Found = found.count
+			f.counts.Found = f.counts.Remaining
 		}
 
 		switch {
-		case found.count == 0 || opts.DryRun:
+		case opts.DryRun:
 			return spared, nil
+		case f.counts.Remaining == 0 && (pass > 0 || f.id != unix.AF_INET6):
+			return spared, hidden.failure // which no listing can confirm
 		case ctx.Err() != nil:
 			return spared, fmt.Errorf("stopped before all %s routes were removed: %w", f.name, context.Cause(ctx))
 		case pass == maxPasses && last.failure != nil:
@@ -88,7 +105,10 @@ func (f family) purge(ctx context.Context, k *kernel, opts Options) (spared []st
 			return spared, fmt.Errorf("%s %w after %d passes: something is adding them", f.name, ErrRoutesRemain, maxPasses)
 		}
 
-		last = k.remove(ctx, found.batches)
-		f.counts.Removed += last.removed
+		last = k.remove(ctx, found.targets)
+		if f.id == unix.AF_INET6 {
+			hidden = k.removeHidden(ctx, opts.Protocols, opts.Table)
+		}
+		f.counts.Removed += last.removed + hidden.removed
 	}
 }

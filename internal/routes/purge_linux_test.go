@@ -74,7 +74,7 @@ func TestEveryKindOfIPv6RouteGoesAndOthersToTheSamePrefixStay(t *testing.T) {
 
 		report := purge(t, birdInMain())
 
-		assert.Equal(t, summary.Family{Found: len(kinds), Removed: len(kinds)}, report.IPv6)
+		assert.Equal(t, summary.Family{Found: 8, Removed: 8}, report.IPv6, "each hop of the multipath route counts")
 		assert.Equal(t, before, everyRoute(t))
 	})
 }
@@ -90,6 +90,20 @@ func TestAnotherProtocolsHopInAnIPv6MultipathRouteStays(t *testing.T) {
 
 		want := append(before, "fd00:1::/122 via fd00:ec2::2 hops 0 proto 4 table 254 metric 1024 type 1")
 		assert.ElementsMatch(t, want, everyRoute(t))
+	})
+}
+
+func TestAHopBehindAnotherProtocolsHopIsRemovedAndCounted(t *testing.T) {
+	netnstest.Inside(t, 0, func() {
+		needIPv6(t)
+		add(t, "fd00:1::/122", netlink.Route{Protocol: static, Gw: gateway6})
+		before := everyRoute(t)
+		add(t, "fd00:1::/122", netlink.Route{Protocol: bird, Gw: neighbour6})
+
+		report := purge(t, birdInMain())
+
+		assert.Equal(t, summary.Family{Found: 0, Removed: 1}, report.IPv6, "no listing shows it")
+		assert.Equal(t, before, everyRoute(t))
 	})
 }
 

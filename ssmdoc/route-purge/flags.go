@@ -20,7 +20,7 @@ and prints a summary as one line of JSON, also when it fails.
   --force             allow kernel, boot, static, ra and dhcp, which a host needs
   --dry-run           count the routes and change nothing
   --pause-bird        first disable BIRD's kernel protocols, so the routes stay away
-  --resume-bird       enable BIRD's kernel protocols, and remove nothing
+  --resume-bird       undo --pause-bird, and remove nothing
   --bird-socket PATH  BIRD's control socket; repeatable
                       (default /var/run/calico/bird.ctl and bird6.ctl)
   --timeout DURATION  stop deleting after this long (default 1m)

@@ -47,9 +47,7 @@ func main() {
 }
 
 func run(s settings) (summary.Summary, error) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	ctx, cancel := context.WithTimeoutCause(ctx, s.timeout, errTimedOut)
+	ctx, cancel := context.WithTimeoutCause(untilSignal(), s.timeout, errTimedOut)
 	defer cancel()
 
 	if s.resumeBird {
@@ -57,6 +55,18 @@ func run(s settings) (summary.Summary, error) {
 		return summary.Summary{Bird: state}, err
 	}
 	return routes.Purge(ctx, s.Options)
+}
+
+// untilSignal is signal.NotifyContext without the wait for its threads to start
+// and stop, which shows in the purge of a small table.
+func untilSignal() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		signals := make(chan os.Signal, 1)
+		signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+		cancel(fmt.Errorf("%s signal received", <-signals))
+	}()
+	return ctx
 }
 
 func exitCode(err error) int {

@@ -41,7 +41,8 @@ type Summary struct {
 	Error string `json:"error,omitempty"`
 }
 
-// Family counts the chosen routes of one address family.
+// Family counts the chosen routes of one address family. Each hop of an IPv6
+// multipath route counts as one, as it does in the kernel.
 type Family struct {
 	// Found is how many the first listing showed.
 	Found int `json:"found"`
