@@ -2,6 +2,7 @@ package routes
 
 import (
 	"context"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -88,7 +89,7 @@ func TestAnotherProtocolsHopInAnIPv6MultipathRouteStays(t *testing.T) {
 
 		purge(t, birdInMain())
 
-		want := append(before, "fd00:1::/122 via fd00:ec2::2 hops 0 proto 4 table 254 metric 1024 type 1")
+		want := slices.Concat(before, []string{"fd00:1::/122 via fd00:ec2::2 hops 0 proto 4 table 254 metric 1024 type 1"})
 		assert.ElementsMatch(t, want, everyRoute(t))
 	})
 }

@@ -23,7 +23,7 @@ func TestASummaryIsFoundAmongOtherOutputAndPrintsAsItWasRead(t *testing.T) {
 	assert.Equal(t, 7, got.Removed)
 	assert.Equal(t, 1, got.Remaining)
 	assert.Equal(t, summary.BirdPaused, got.Bird)
-	assert.Equal(t, line, got.Line())
+	assert.Equal(t, line, got.Line()) //nolint:testifylint // Parse depends on the order of the fields, which JSONEq ignores
 }
 
 func TestOutputWithNoWholeSummaryIsAnError(t *testing.T) {
