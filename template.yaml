@@ -49,7 +49,7 @@ Parameters:
     AllowedPattern: '^(sg-[0-9a-f]+)?$'
   RoutePurge:
     Type: String
-    Description: Whether to purge Calico's BIRD routes. If false, there is no SSM document and no right to SSM or S3.
+    Description: Whether to purge Calico's BIRD routes. If false, there is no SSM document and no right to SSM.
     Default: "true"
     AllowedValues: ["true", "false"]
   RoutePurgePath:
@@ -98,6 +98,11 @@ Parameters:
     Default: 5
     MinValue: 0.1
     MaxValue: 1000
+  HistoryDays:
+    Type: Number
+    Description: How long the stack's own bucket keeps the record of a finished departure.
+    Default: 90
+    MinValue: 1
 
 Rules:
   OneKubeconfig:
@@ -127,7 +132,7 @@ Resources:
       Handler: bootstrap
       Runtime: provided.al2023
       Architectures: [arm64]
-      MemorySize: 256
+      MemorySize: 512
       Timeout: 900
       Role: !GetAtt Role.Arn
       LoggingConfig:
@@ -156,7 +161,20 @@ Resources:
           ELB_RATE: !Ref ElbRate
           # `sam local invoke` can override only what is declared. The SDK takes empty for unset.
           AWS_ENDPOINT_URL: ""
+      EventInvokeConfig:
+        # The tick finds whatever an event was about, so an old one is of no use.
+        MaximumEventAgeInSeconds: 600
+        MaximumRetryAttempts: 2
+        DestinationConfig:
+          OnFailure:
+            Type: SQS
+            Destination: !GetAtt FailedInvocations.Arn
       Events:
+        Tick:
+          Type: Schedule
+          Properties:
+            Description: Resumes departures, and finds those whose events were lost.
+            Schedule: rate(1 minute)
         Terminate:
           Type: EventBridgeRule
           Properties:
@@ -165,6 +183,12 @@ Resources:
               detail-type: [EC2 Instance-terminate Lifecycle Action]
               detail:
                 LifecycleHookName: [!Ref HookName]
+
+  FailedInvocations:
+    Type: AWS::SQS::Queue
+    Properties:
+      MessageRetentionPeriod: 1209600
+      SqsManagedSseEnabled: true
 
   Logs:
     Type: AWS::Logs::LogGroup
@@ -238,6 +262,29 @@ Resources:
                   Action: sts:AssumeRole
                   Resource: !Ref KubeconfigRoleArns
                 - !Ref AWS::NoValue
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt FailedInvocations.Arn
+              # Records and the lease. Without ListBucket, S3 also answers 403 for a key that is only missing.
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject]
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/active/*
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/lease.json
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+              - Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/history/*
+                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               # A presigned URL carries its signer's rights, hence GetObject.
               - !If
                 - DeliversBinary
@@ -354,6 +401,15 @@ Resources:
             Status: Enabled
             Prefix: route-purge/
             ExpirationInDays: 1
+          - Id: history
+            Status: Enabled
+            Prefix: history/
+            ExpirationInDays: !Ref HistoryDays
+          # No hook lasts longer than two days. This takes the records that no release could read.
+          - Id: active
+            Status: Enabled
+            Prefix: active/
+            ExpirationInDays: 7
 
   BucketPolicy:
     Type: AWS::S3::BucketPolicy
@@ -448,6 +504,9 @@ Outputs:
     Value: !GetAtt Role.Arn
   LogGroup:
     Value: !Ref Logs
+  FailedInvocationsQueue:
+    Description: Where events go that the function failed on three times.
+    Value: !Ref FailedInvocations
   BucketName:
     Value: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
   DocumentName:

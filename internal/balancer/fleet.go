@@ -100,29 +100,15 @@ func NewFleet(ctx context.Context, log *slog.Logger, apis APIs, cluster string) 
 	return f
 }
 
-// Expect notes that an instance is departing, so that no balancer counts on it,
-// until the returned function is called.
-func (f *Fleet) Expect(instance string) (forget func()) {
+// Expect notes that an instance is departing, so that no balancer counts on it.
+func (f *Fleet) Expect(instance string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.departing[instance] = true
-	f.eachHolding(instance, f.review)
-	return func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		delete(f.departing, instance)
-		f.eachHolding(instance, func(b *balancer) {
-			delete(b.targets, instance)
-			f.review(b)
-		})
-	}
-}
-
-func (f *Fleet) eachHolding(instance string, do func(*balancer)) {
 	for _, c := range f.catalogs {
 		for _, b := range c.balancers {
 			if len(b.targets[instance]) > 0 {
-				do(b)
+				f.review(b)
 			}
 		}
 	}

@@ -133,7 +133,7 @@ func (c *Crew) Waiting(ctx context.Context, known func(instance string) bool) ([
 // that another invocation will drain. Drains that start after this call wait for it.
 func (c *Crew) Cordon(ctx context.Context, id string) func() {
 	cordoned := c.expectCordon()
-	c.fleet.Expect(id) // for as long as this invocation lasts
+	c.fleet.Expect(id)
 	return func() {
 		defer cordoned()
 		ctx, cancel := context.WithTimeout(ctx, cordonPatience)

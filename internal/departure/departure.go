@@ -39,8 +39,8 @@ type Departure struct {
 	// began and deadline span the time that there is, if that has an end.
 	began, deadline time.Time
 
-	cordoned, forget func()
-	background       sync.WaitGroup
+	cordoned   func()
+	background sync.WaitGroup
 	// changed fires for any change of the facts, and steered for one that bears on the drain.
 	changed, steered change.Signal
 
@@ -52,10 +52,11 @@ type Departure struct {
 // New prepares a departure, which must then be Run. From now on no balancer
 // counts on the instance, and other drains wait for its cordon.
 func (c *Crew) New(record Record, options Options) *Departure {
+	c.fleet.Expect(record.Action.Instance)
 	record.Report = record.Report.Clone()
 	return &Departure{
 		crew: c, options: options, action: record.Action, policy: c.settings, record: record,
-		cordoned: c.expectCordon(), forget: c.fleet.Expect(record.Action.Instance),
+		cordoned: c.expectCordon(),
 	}
 }
 
@@ -71,7 +72,6 @@ func (d *Departure) Record() Record {
 // Run takes the instance through whatever steps are left. If ctx ends first, the
 // record stays unfinished, for another invocation.
 func (d *Departure) Run(ctx context.Context) {
-	defer d.forget()
 	defer d.cordoned()
 	defer d.background.Wait()
 	open, closed := context.WithCancelCause(ctx)

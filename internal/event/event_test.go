@@ -210,7 +210,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		for _, m := range e.Messages {
 			if m.Action == nil {
-				require.NotEqual(t, m.Err != nil, m.Ignored != "", "a message without an action is either broken or ignored")
+				require.NotEqual(t, m.Err != nil, m.Ignored != "" || m.Tick, "a message without an action is broken, ignored or a tick")
 				continue
 			}
 			require.NoError(t, m.Err)

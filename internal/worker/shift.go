@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"errors"
 	"context"
 	"time"
 
@@ -121,7 +122,7 @@ func (s *shift) leave(ctx context.Context) bool {
 }
 
 func (s *shift) failed(err error) bool {
-	if err != nil {
+	if err != nil && !errors.Is(err, context.Canceled) {
 		s.trouble.Fail(err)
 	}
 	return err != nil

@@ -81,7 +81,7 @@ func TestOneRefusedPodDoesNotHoldTheOthers(t *testing.T) {
 		s.soonAfter(s.scaled(2*minute), s.completed(node), second)
 		s.ended(r, report.Drain, report.TimedOut, s.Namespace+"/db", "db-budget")
 		assert.Len(t, s.events(node, "DrainBlocked"), 1, "one Event for one change")
-		assert.Equal(t, 1, s.log.lines("the drain is blocked"))
+		assert.Equal(t, 1, s.log.Lines("the drain is blocked"))
 		assert.LessOrEqual(t, s.evictions(), 7)
 	})
 }
@@ -202,7 +202,7 @@ func TestHeartbeatsGoOnWhileTheAPIServerIsDown(t *testing.T) {
 
 				s.never(journal.Expired, "")
 				s.soonAfter(max(s.at(journal.PodGone, "web"), s.scaled(80*second)), s.completed(node), 30*second)
-				assert.LessOrEqual(t, s.log.lines("connection refused"), 12, "an error is logged once, and once more with its count")
+				assert.LessOrEqual(t, s.log.Lines("connection refused"), 12, "an error is logged once, and once more with its count")
 			})
 		})
 	}
@@ -386,7 +386,7 @@ func TestAWarmFunctionAndALongDrainGetFreshTokens(t *testing.T) {
 			s.ended(response.Departures[0], report.Drain, report.Done)
 			later = s.AddNode()
 		}
-		assert.Zero(t, s.log.lines("Unauthorized"))
+		assert.Zero(t, s.log.Lines("Unauthorized"))
 	})
 }
 

@@ -121,8 +121,8 @@ func TestWhereTheKubeletHasStoppedTheLogHasOneLine(t *testing.T) {
 		s.depart(node)
 
 		assert.Zero(t, s.evictions())
-		assert.Equal(t, 1, s.log.lines("kubelet may have stopped"))
-		assert.Zero(t, s.log.lines(`"level":"WARN"`))
+		assert.Equal(t, 1, s.log.Lines("kubelet may have stopped"))
+		assert.Zero(t, s.log.Lines(`"level":"WARN"`))
 		s.soonAfter(0, s.completed(node), second)
 	})
 }

@@ -4,7 +4,6 @@
 package scenario
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -61,7 +60,7 @@ type stage struct {
 	*sandbox.World
 	t        *testing.T
 	settings []string
-	log      logBuffer
+	log      sandbox.Log
 
 	invocations sync.WaitGroup
 	responded   change.Signal
@@ -260,31 +259,4 @@ func (s *stage) calls(action string) int {
 func (s *stage) withBalancer(delay time.Duration) *sandbox.Service {
 	s.AddNode()
 	return s.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: delay}})
-}
-
-type logBuffer struct {
-	mu sync.Mutex
-	bytes.Buffer
-}
-
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.Buffer.Write(p)
-}
-
-func (b *logBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.Buffer.String()
-}
-
-// lines counts the log's lines that contain text, leaving out the reports.
-func (b *logBuffer) lines(text string) (n int) {
-	for line := range strings.Lines(b.String()) {
-		if strings.Contains(line, text) && !strings.Contains(line, `"report":`) {
-			n++
-		}
-	}
-	return n
 }

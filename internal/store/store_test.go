@@ -1,0 +1,92 @@
+package store_test
+
+import (
+	"encoding/json"
+	"net/http/httptest"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/journal"
+	"github.com/offramp/offramp/internal/store"
+)
+
+const instance = "i-0123456789abcdef0"
+
+func newStore(t *testing.T) (store.Store, *cloud.Cloud) {
+	c := cloud.New(t.Context(), &journal.Journal{})
+	server := httptest.NewServer(c)
+	t.Cleanup(server.Close)
+	return store.Store{Bucket: cloud.Bucket, S3: s3.New(s3.Options{
+		Region: cloud.Region, BaseEndpoint: &server.URL, UsePathStyle: true, HTTPClient: server.Client(),
+		Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, ""),
+	})}, c
+}
+
+// The files in testdata are what releases have stored. They are never edited.
+func TestAStoredRecordOpensWhole(t *testing.T) {
+	s, c := newStore(t)
+	stored, err := os.ReadFile("testdata/record-v1.json")
+	require.NoError(t, err)
+	c.PutObject("active/"+instance+".json", stored)
+
+	r, _, err := s.Load(t.Context(), store.KeyOf(instance))
+
+	require.NoError(t, err)
+	again, err := json.Marshal(r)
+	require.NoError(t, err)
+	assert.JSONEq(t, string(stored), string(again))
+}
+
+func TestTheLeaseIsFreeUnlessSomebodyHoldsItNow(t *testing.T) {
+	in := func(d time.Duration) string {
+		return `{"version":1,"holder":"other","expires":"` + time.Now().Add(d).Format(time.RFC3339) + `"}`
+	}
+	for lease, holder := range map[string]string{in(2 * time.Minute): "other", in(-time.Minute): "me", in(24 * time.Hour): "me", "damaged": "me"} {
+		s, c := newStore(t)
+		c.PutObject("lease.json", []byte(lease))
+
+		got, err := s.TakeLease(t.Context(), "me")
+
+		require.NoError(t, err)
+		assert.Equal(t, holder, got.Holder, lease)
+		require.NoError(t, s.ReleaseLease(t.Context(), "me"))
+		assert.Equal(t, holder == "other", len(c.Objects("lease")) == 1, "only one's own is released")
+	}
+}
+
+func TestAStaleWorkerHarmsNeitherTheHistoryNorALaterDeparture(t *testing.T) {
+	s, c := newStore(t)
+	ctx, key := t.Context(), store.KeyOf(instance)
+	old := departure.NewRecord(hook.Action{Instance: instance, Group: "g", Hook: "h"})
+	require.NoError(t, s.Add(ctx, key, old))
+	_, etag, err := s.Load(ctx, key)
+	require.NoError(t, err)
+	old.Report.Result = report.Continue
+	require.NoError(t, s.Archive(ctx, key, old))
+	history := c.Objects("history/")
+
+	_, err = s.Save(ctx, key, old, etag)
+	require.ErrorIs(t, err, store.ErrMissing)
+
+	later := departure.NewRecord(old.Action)
+	later.Admitted = old.Admitted.Add(time.Hour)
+	require.NoError(t, s.Add(ctx, key, later))
+	active := c.Objects("active/")
+	_, err = s.Save(ctx, key, old, etag)
+	require.ErrorIs(t, err, store.ErrMissing)
+	old.Report.Result = report.Closed
+	require.NoError(t, s.Archive(ctx, key, old))
+
+	assert.Equal(t, active, c.Objects("active/"))
+	assert.Equal(t, history, c.Objects("history/"))
+}
