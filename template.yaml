@@ -62,6 +62,11 @@ Parameters:
     Description: The name of a bucket of your own, in this region. If empty, the stack makes one.
     Default: ""
     AllowedPattern: '^([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?$'
+  Mode:
+    Type: String
+    Description: Whether to run departures (act), to record their plans and complete each hook at once (observe), or only to log their plans (dry-run).
+    Default: act
+    AllowedValues: [act, observe, dry-run]
   Order:
     Type: String
     Description: Whether balancers drain while pods move (auto), or afterwards.
@@ -152,6 +157,7 @@ Resources:
           STATE_BUCKET: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
           ROUTE_PURGE_DOCUMENT: !If [Purges, !Ref Document, ""]
           ROUTE_PURGE_PATH: !Ref RoutePurgePath
+          MODE: !Ref Mode
           ORDER: !Ref Order
           ON_FAILURE: !Ref OnFailure
           DRAIN_TIMEOUT: !Ref DrainTimeout
@@ -282,9 +288,13 @@ Resources:
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               - Effect: Allow
                 Action: s3:PutObject
-                Resource: !Sub
-                  - arn:${AWS::Partition}:s3:::${Name}/history/*
-                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/history/*
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/plans/*
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               # A presigned URL carries its signer's rights, hence GetObject.
               - !If
                 - DeliversBinary
@@ -404,6 +414,10 @@ Resources:
           - Id: history
             Status: Enabled
             Prefix: history/
+            ExpirationInDays: !Ref HistoryDays
+          - Id: plans
+            Status: Enabled
+            Prefix: plans/
             ExpirationInDays: !Ref HistoryDays
           # No hook lasts longer than two days. This takes the records that no release could read.
           - Id: active

@@ -14,6 +14,8 @@ import (
 	"github.com/aws/aws-lambda-go/events"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/offramp/offramp/internal/check"
+	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/event"
 	"github.com/offramp/offramp/internal/hook"
@@ -32,6 +34,11 @@ type Response struct {
 	Queued []string `json:"queued,omitempty"`
 	// Ignored says why a message changed nothing.
 	Ignored []string `json:"ignored,omitempty"`
+
+	// Plans answer a request for one, and take the place of departures unless MODE is act.
+	Plans []report.Plan `json:"plans,omitempty"`
+	// Findings answer a request for a check.
+	Findings []check.Finding `json:"findings,omitempty"`
 
 	BatchItemFailures []events.SQSBatchItemFailure `json:"batchItemFailures,omitzero"`
 }
@@ -54,11 +61,24 @@ func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) 
 	ctx, cancel := sensible(ctx)
 	defer cancel()
 	log := h.logger(ctx)
+	if h.local {
+		log.Info("acting on " + h.whereabouts())
+	}
 	crew := departure.NewCrew(ctx, log, h.settings, h.clients)
 
+	if len(e.Messages) == 1 && e.Messages[0].Request != nil {
+		return h.answer(ctx, crew, *e.Messages[0].Request)
+	}
 	actions := admit(ctx, crew, e.Messages)
 	tick := slices.ContainsFunc(e.Messages, func(m event.Message) bool { return m.Tick })
-	return respond(log, e, worker.Worker{Crew: crew, Log: log, Store: h.store}.Work(ctx, actions, tick))
+	switch w := (worker.Worker{Crew: crew, Log: log, Store: h.store}); h.settings.Mode {
+	case config.DryRun:
+		return respond(log, e, w.DryRun(ctx, actions), false)
+	case config.Observe:
+		return respond(log, e, w.Observe(ctx, actions, tick), false)
+	default:
+		return respond(log, e, w.Work(ctx, actions, tick), true)
+	}
 }
 
 // sensible returns a context with a deadline that Lambda could have set. Emulators
@@ -99,8 +119,8 @@ func admit(ctx context.Context, crew *departure.Crew, messages []event.Message) 
 	return actions
 }
 
-func respond(log *slog.Logger, e event.Event, result worker.Result) (Response, error) {
-	response, failures := Response{Departures: result.Reports}, []events.SQSBatchItemFailure{}
+func respond(log *slog.Logger, e event.Event, result worker.Result, queues bool) (Response, error) {
+	response, failures := Response{Departures: result.Reports, Plans: result.Plans}, []events.SQSBatchItemFailure{}
 	var errs []error
 	for _, m := range e.Messages {
 		if m.Action != nil {
@@ -113,7 +133,7 @@ func respond(log *slog.Logger, e event.Event, result worker.Result) (Response, e
 		case m.Err != nil:
 			log.Error("could not handle a message", "error", m.Err)
 			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, m.Err)
-		case m.Action != nil && !slices.ContainsFunc(result.Reports, func(r report.Report) bool { return r.Instance == m.Action.Instance }):
+		case queues && m.Action != nil && !slices.ContainsFunc(result.Reports, func(r report.Report) bool { return r.Instance == m.Action.Instance }):
 			log.Info("queued", "instance", m.Action.Instance)
 			response.Queued = append(response.Queued, m.Action.Instance)
 		}

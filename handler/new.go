@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,9 @@ type Handler struct {
 	settings config.Settings
 	clients  departure.Clients
 	store    *store.Store
+	aws      aws.Config
 	log      *slog.Logger
+	local    bool
 }
 
 // New checks the settings and makes the clients. It makes no call.
@@ -88,10 +91,11 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 		s.DisableLogOutputChecksumValidationSkipped = true
 	})
 	var records *store.Store
-	if settings.StateBucket != "" && !o.Local && !slices.Contains(o.Environ, "AWS_SAM_LOCAL=true") {
+	local := o.Local || slices.Contains(o.Environ, "AWS_SAM_LOCAL=true")
+	if settings.StateBucket != "" && !local {
 		records = &store.Store{S3: bucket, Bucket: settings.StateBucket}
 	}
-	return &Handler{settings: settings, store: records, log: o.Log, clients: departure.Clients{
+	return &Handler{settings: settings, store: records, local: local, aws: cfg, log: o.Log, clients: departure.Clients{
 		Hooks:   hook.Client{API: autoscaling.NewFromConfig(cfg), Cluster: settings.ClusterName, Name: settings.HookName},
 		EC2:     ec2.NewFromConfig(cfg),
 		ELB:     balancer.NewAPIs(cfg, settings.ELBRate),
@@ -139,4 +143,14 @@ func (h *Handler) logger(ctx context.Context) *slog.Logger {
 		return h.log.With("requestId", invocation.AwsRequestID)
 	}
 	return h.log
+}
+
+// whereabouts tells somebody who invokes the function by hand whether it is about to touch the real thing.
+func (h *Handler) whereabouts() string {
+	endpoint := cmp.Or(aws.ToString(h.aws.BaseEndpoint), "REAL AWS in "+h.aws.Region)
+	source := "as EKS describes it"
+	if kubeconfig := cmp.Or(h.settings.Kubeconfig, h.settings.KubeconfigSecret); kubeconfig != "" {
+		source = "through the kubeconfig " + kubeconfig
+	}
+	return fmt.Sprintf("%s, and on the cluster %s %s", endpoint, h.settings.ClusterName, source)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/demo"
 )
 
-func newDemo() *cobra.Command {
+func newDemo(g *globals) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "demo",
@@ -19,7 +19,7 @@ func newDemo() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.OutOrStdout()
-			if asJSON {
+			if asJSON = asJSON || g.json(); asJSON {
 				out = cmd.ErrOrStderr()
 			}
 			dir, err := ownDirectory()

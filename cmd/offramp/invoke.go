@@ -14,9 +14,8 @@ import (
 	"github.com/offramp/offramp/internal/event"
 )
 
-func newInvoke() *cobra.Command {
-	var envFile string
-	cmd := &cobra.Command{
+func newInvoke(g *globals) *cobra.Command {
+	return &cobra.Command{
 		Use:   "invoke EVENT.json",
 		Short: "Run the function's handler here, on one event",
 		Long: `Run the function's handler here, on one event ("-" reads it from standard input).
@@ -29,10 +28,11 @@ standard error, and the response to standard output.`,
 			if err != nil {
 				return err
 			}
-			if err := loadEnvFile(envFile); err != nil {
+			cfg, err := g.aws(cmd.Context())
+			if err != nil {
 				return err
 			}
-			h, err := handler.New(cmd.Context(), handler.Options{Environ: os.Environ(), Local: true, Log: slog.New(newProgress(cmd.ErrOrStderr()))})
+			h, err := handler.New(cmd.Context(), handler.Options{Environ: os.Environ(), AWS: &cfg, Local: true, Log: slog.New(newProgress(cmd.ErrOrStderr()))})
 			if err != nil {
 				return err
 			}
@@ -49,8 +49,6 @@ standard error, and the response to standard output.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&envFile, "env-vars", "", "a JSON `file` of settings, as sam local invoke takes")
-	return cmd
 }
 
 // readEvent reads no more than it takes to know that an event is too large.

@@ -3,9 +3,8 @@ package main
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -15,18 +14,48 @@ import (
 	"k8s.io/klog/v2"
 )
 
+// The exit codes, which docs/command.md lists.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+	// exitFindings means that the command did its work, and the answer is no.
+	exitFindings = 3
+)
+
 var version = "dev"
+
+type exitError struct {
+	error
+	code int
+}
+
+func (e exitError) Unwrap() error { return e.error }
 
 func main() {
 	// client-go would repeat, without a count, errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := newRoot().ExecuteContext(ctx)
+	code := run(ctx, newRoot())
 	stop()
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "offramp:", err)
-		os.Exit(1)
+	os.Exit(code)
+}
+
+func run(ctx context.Context, root *cobra.Command) int {
+	// Whatever fails before a command has started is a mistake on the command line.
+	code := exitUsage
+	root.PersistentPreRun = func(*cobra.Command, []string) { code = exitFailure }
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
 	}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		code = exit.code
+	}
+	fmt.Fprintln(root.ErrOrStderr(), "offramp:", err)
+	if code == exitUsage {
+		fmt.Fprintf(root.ErrOrStderr(), "See '%s --help'.\n", cmd.CommandPath())
+	}
+	return code
 }
 
 func newRoot() *cobra.Command {
@@ -35,12 +64,12 @@ func newRoot() *cobra.Command {
 		Short:   "Take EC2 instances out of a Kubernetes cluster without dropping a request",
 		Version: version, SilenceUsage: true, SilenceErrors: true,
 	}
-	root.AddCommand(newInvoke(), newDemo())
+	g := &globals{}
+	g.register(root)
+	root.AddCommand(
+		newDemo(g),
+		newInvoke(g),
+		newPlan(g),
+	)
 	return root
-}
-
-func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
 }

@@ -32,6 +32,16 @@ const (
 	Abandon  OnFailure = "abandon"
 )
 
+// Mode says whether the function acts, or only tells what it would do.
+type Mode string
+
+// The values of MODE.
+const (
+	Act     Mode = "act"
+	DryRun  Mode = "dry-run"
+	Observe Mode = "observe"
+)
+
 // Settings is everything that an operator can set. docs/settings.md explains each.
 type Settings struct {
 	ClusterName                string        `env:"CLUSTER_NAME"`
@@ -42,6 +52,7 @@ type Settings struct {
 	StateBucket                string        `env:"STATE_BUCKET"`
 	RoutePurgeDocument         string        `env:"ROUTE_PURGE_DOCUMENT"`
 	RoutePurgePath             string        `env:"ROUTE_PURGE_PATH"`
+	Mode                       Mode          `env:"MODE" envDefault:"act"`
 	Order                      Order         `env:"ORDER" envDefault:"auto"`
 	OnFailure                  OnFailure     `env:"ON_FAILURE" envDefault:"continue"`
 	DrainTimeout               time.Duration `env:"DRAIN_TIMEOUT" envDefault:"15m"`
@@ -65,6 +76,7 @@ func Load(environ []string) (Settings, error) {
 
 func parsers() map[reflect.Type]env.ParserFunc {
 	return map[reflect.Type]env.ParserFunc{
+		reflect.TypeFor[Mode]():          func(v string) (any, error) { return oneOf(v, Act, DryRun, Observe) },
 		reflect.TypeFor[Order]():         func(v string) (any, error) { return oneOf(v, Auto, Sequential) },
 		reflect.TypeFor[OnFailure]():     func(v string) (any, error) { return ParseOnFailure(v) },
 		reflect.TypeFor[time.Duration](): func(v string) (any, error) { return ParseTimeout(v) },

@@ -15,7 +15,7 @@ import (
 func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
 	for _, environ := range [][]string{
 		{"CLUSTER_NAME=demo"},
-		{"CLUSTER_NAME=demo", "HOOK_NAME=", "ORDER= ", "DRAIN_TIMEOUT=", "DELETE_NODE=", "ELB_RATE=", "STATE_BUCKET="},
+		{"CLUSTER_NAME=demo", "HOOK_NAME=", "MODE= Observe", "ORDER= ", "DRAIN_TIMEOUT=", "DELETE_NODE=", "ELB_RATE=", "STATE_BUCKET="},
 	} {
 		s, err := config.Load(environ)
 		require.NoError(t, err)
@@ -29,7 +29,7 @@ func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
 func TestEverySettingIsReadWhateverItsCaseAndSpaces(t *testing.T) {
 	s, err := config.Load([]string{
 		"CLUSTER_NAME= prod.example.com\r", "HOOK_NAME=team/drain", "KUBECONFIG_SECRET=workload", "MANAGEMENT_KUBECONFIG_SECRET=management",
-		"STATE_BUCKET=state", "ROUTE_PURGE_DOCUMENT=purge", "ROUTE_PURGE_PATH=/opt/bin/route-purge", "ORDER=Sequential", "ON_FAILURE=ABANDON",
+		"STATE_BUCKET=state", "ROUTE_PURGE_DOCUMENT=purge", "ROUTE_PURGE_PATH=/opt/bin/route-purge", "MODE= Observe", "ORDER=Sequential", "ON_FAILURE=ABANDON",
 		"DRAIN_TIMEOUT=1H 30M", "VOLUME_TIMEOUT=1s", "PURGE_TIMEOUT=48h", "DELETE_NODE=True", "ELB_RATE=0.5",
 	})
 	require.NoError(t, err)
@@ -44,7 +44,7 @@ func TestAWrongValueIsRefusedByName(t *testing.T) {
 	for _, setting := range []string{
 		"CLUSTER_NAME=", "CLUSTER_NAME=my cluster", "HOOK_NAME=a:b", "STATE_BUCKET=s3://state", "ROUTE_PURGE_DOCUMENT=a b",
 		"ROUTE_PURGE_PATH=route-purge", "ROUTE_PURGE_PATH=/bin/sh", "ROUTE_PURGE_PATH=/opt/../route-purge",
-		"ORDER=parallel", "ON_FAILURE=retry", "DELETE_NODE=maybe",
+		"MODE= Observe", "ORDER=parallel", "ON_FAILURE=retry", "DELETE_NODE=maybe",
 		"DRAIN_TIMEOUT=900", "DRAIN_TIMEOUT=49h", "VOLUME_TIMEOUT=-1m", "PURGE_TIMEOUT=0s",
 		"ELB_RATE=fast", "ELB_RATE=0", "ELB_RATE=NaN", "ELB_RATE=1001",
 	} {
@@ -58,7 +58,7 @@ func TestAWrongValueIsRefusedByName(t *testing.T) {
 }
 
 func TestAllWrongSettingsAreNamedAtOnce(t *testing.T) {
-	_, err := config.Load([]string{"ORDER=parallel", "ELB_RATE=fast", "KUBECONFIG=file", "KUBECONFIG_SECRET=secret"})
+	_, err := config.Load([]string{"MODE= Observe", "ORDER=parallel", "ELB_RATE=fast", "KUBECONFIG=file", "KUBECONFIG_SECRET=secret"})
 	assert.EqualError(t, err, `ORDER: "parallel" is not one of [auto sequential]
 ELB_RATE: "fast" is not from 0.1 to 1000 calls a second
 CLUSTER_NAME is required

@@ -20,6 +20,7 @@ import (
 	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/purge"
+	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/retry"
 )
 
@@ -103,10 +104,19 @@ func (c *Crew) admit(ctx context.Context, a hook.Action) (ignore string, err err
 			return fmt.Sprintf("the group %q is not this cluster's", a.Group), nil
 		}
 	}
+	if c.settings.Mode == config.DryRun {
+		return "", nil // a heartbeat would be a change
+	}
 	if err = c.clients.Hooks.Heartbeat(ctx, a); errors.Is(err, hook.ErrClosed) {
 		return a.Instance + " has no open action on our hook", nil
 	}
 	return "", err
+}
+
+// LetGo completes an action with no departure.
+func (c *Crew) LetGo(ctx context.Context, a hook.Action) error {
+	_, err := c.clients.Hooks.Finish(ctx, c.log.With("instance", a.Instance), a, report.Continue)
+	return err
 }
 
 // Waiting returns the cluster's open actions on our hook, but for instances that

@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -58,6 +59,10 @@ func (f facts) silent() string {
 	}
 	return f.dead()
 }
+
+func (f facts) skipDrain() string { return cmp.Or(f.noNode(), f.verdict().SkipDrain) }
+
+func (f facts) skipVolumes() string { return cmp.Or(f.noNode(), f.verdict().SkipVolumes, f.silent()) }
 
 func (f facts) verdict() clusterapi.Verdict {
 	if f.machine == nil {

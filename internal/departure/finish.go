@@ -80,14 +80,8 @@ func (d *Departure) complete(ctx context.Context) {
 		d.end(report.Complete, report.Done.Because("completed with "+string(result)))
 	}
 	d.run(ctx, step{name: report.Complete, do: func(ctx context.Context, _ time.Time) report.Outcome {
-		err := retry.Do(ctx, d.log(), "completing the hook", func(ctx context.Context) error {
-			err := d.crew.clients.Hooks.Complete(ctx, d.action, result)
-			if errors.Is(err, hook.ErrClosed) {
-				return retry.Final(err)
-			}
-			tried = true
-			return err
-		})
+		retried, err := d.crew.clients.Hooks.Finish(ctx, d.log(), d.action, result)
+		tried = tried || retried
 		switch closed := errors.Is(err, hook.ErrClosed) || err != nil && errors.Is(context.Cause(ctx), hook.ErrClosed); {
 		case closed && tried:
 			return report.Done.Because("the action was closed already, presumably by a try whose reply was lost")

@@ -86,11 +86,10 @@ func (d *Departure) onNode(do func(context.Context, *drain.Node, time.Time) repo
 }
 
 func (d *Departure) drain(ctx context.Context) {
-	skip := func(f facts) string { return cmp.Or(f.noNode(), f.verdict().SkipDrain) }
 	d.run(ctx, step{
-		name: report.Drain, skip: skip,
+		name: report.Drain, skip: facts.skipDrain,
 		do: d.onNode(func(ctx context.Context, node *drain.Node, began time.Time) report.Outcome {
-			if why := skip(d.known()); why != "" {
+			if why := d.known().skipDrain(); why != "" {
 				return report.Skipped.Because(why)
 			}
 			d.crew.awaitCordons(ctx)
@@ -117,12 +116,9 @@ func (d *Departure) terms(pods []drain.Pod) drain.Terms {
 	if known := d.known().pods; (known == nil) != (pods == nil) || !slices.EqualFunc(known, pods, same) {
 		d.learn(func(f *facts) { f.pods = pods })
 	}
-	t := drain.Terms{
-		Changed: d.steered.Next(), Timeout: d.policy.DrainTimeout, Force: d.policy.OnFailure == config.Continue,
-		Deadline: d.leaving(balancerReserve, 3),
-	}
-	f := d.known()
-	t.Dead, t.Force = f.silent(), t.Force || f.dead() != "" // nobody wants a dead instance retained
+	changed, f := d.steered.Next(), d.known()
+	t := d.baseTerms(f)
+	t.Changed, t.Deadline = changed, d.leaving(balancerReserve, 3)
 	if d.policy.Order == config.Auto {
 		t.Deadline = d.leaving(15*time.Second, 10)
 		if !d.step(report.Balancers).Status.Ended() {
@@ -136,10 +132,15 @@ func (d *Departure) terms(pods []drain.Pod) drain.Terms {
 	return t
 }
 
+func (d *Departure) baseTerms(f facts) drain.Terms {
+	// Nobody wants a dead instance retained.
+	return drain.Terms{Timeout: d.policy.DrainTimeout, Dead: f.silent(), Force: d.policy.OnFailure == config.Continue || f.dead() != ""}
+}
+
 func (d *Departure) volumes(ctx context.Context) {
 	d.run(ctx, step{
 		name: report.Volumes, timeout: d.policy.VolumeTimeout,
-		skip: func(f facts) string { return cmp.Or(f.noNode(), f.verdict().SkipVolumes, f.silent()) },
+		skip: facts.skipVolumes,
 		do: d.onNode(func(ctx context.Context, node *drain.Node, _ time.Time) report.Outcome {
 			outcome, volumes := node.AwaitVolumes(ctx, d.log())
 			d.edit(report.Volumes, func(row *report.Step) { row.Volumes = volumes })

@@ -14,6 +14,9 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
+// GoesLast is the reason for which a critical pod waits.
+const GoesLast = "is critical, and goes after the ordinary pods"
+
 // Job is one drain, new or resumed.
 type Job struct {
 	Log *slog.Logger
@@ -124,7 +127,7 @@ func (r *run) pass(ctx context.Context, pods kube.View[Pod], budgets kube.View[b
 			if !p.terms.Force && p.over {
 				continue // the instance is being kept for those pods, and they may need this one
 			}
-			hold = "is critical, and goes after the ordinary pods"
+			hold = GoesLast
 		}
 		at := r.position(t, hold, p.terms, covering(budgets.Items, t.Pod), now)
 		m := decide(at)

@@ -57,15 +57,7 @@ func interpret(verb string, err error, budgets []budget) answer {
 		return answer{refused: true, byBudget: true, why: "is kept by a budget: " + cause.Message}
 	}
 	if strings.Contains(err.Error(), "more than one PodDisruptionBudget") {
-		var names []string
-		for _, b := range budgets {
-			names = append(names, b.String())
-		}
-		why := "is under more than one budget, a configuration fault that no wait cures"
-		if len(names) > 0 {
-			why += " (" + report.List(names) + ")"
-		}
-		return answer{refused: true, byBudget: true, why: why}
+		return answer{refused: true, byBudget: true, why: underSeveral(budgets)}
 	}
 
 	a := answer{why: fmt.Sprintf("could not be %s: %v", verb, err)}
@@ -92,4 +84,16 @@ func (a answer) pause(n int, budgetsWatched bool) time.Duration {
 		return retryBlind
 	}
 	return max(a.after, min(100*time.Millisecond<<min(n, 10), 5*time.Second))
+}
+
+func underSeveral(budgets []budget) string {
+	why := "is under more than one budget, a configuration fault that no wait cures"
+	if len(budgets) == 0 {
+		return why
+	}
+	var names []string
+	for _, b := range budgets {
+		names = append(names, b.String())
+	}
+	return why + " (" + report.List(names) + ")"
 }

@@ -31,7 +31,8 @@ type Message struct {
 	// ID is the SQS message id.
 	ID string
 
-	Action *hook.Action
+	Action  *hook.Action
+	Request *Request
 	// Tick is the schedule's event.
 	Tick bool
 	// Ignored says why the message asks for nothing.
@@ -48,6 +49,8 @@ type envelope struct {
 
 	DetailType string          `json:"detail-type"` // EventBridge
 	Detail     json.RawMessage `json:"detail"`
+
+	Offramp *Request
 
 	notification // the bare message; EventBridge's time lands here too
 }
@@ -118,6 +121,8 @@ func unwrap(field, inner string, depth int) (m Message, err error) {
 
 func (e envelope) open(depth int) (Message, error) {
 	switch {
+	case e.Offramp != nil && depth == 1:
+		return e.Offramp.message()
 	case is(e.Type, "Notification"):
 		return unwrap("Message", e.Message, depth+1)
 	case is(e.DetailType, "EC2 Instance-terminate Lifecycle Action"):

@@ -210,7 +210,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		for _, m := range e.Messages {
 			if m.Action == nil {
-				require.NotEqual(t, m.Err != nil, m.Ignored != "" || m.Tick, "a message without an action is broken, ignored or a tick")
+				require.NotEqual(t, m.Err != nil, m.Ignored != "" || m.Tick || m.Request != nil, "a message without an action is broken, ignored, a tick or a request")
 				continue
 			}
 			require.NoError(t, m.Err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/aws/smithy-go"
 
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
 )
 
 // Terminating is the transition of a terminate hook.
@@ -64,6 +66,20 @@ func (c Client) Complete(ctx context.Context, a Action, result report.Result) er
 	in.LifecycleActionToken, in.InstanceId = a.identity()
 	_, err := c.API.CompleteLifecycleAction(ctx, in, func(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} })
 	return c.explain(ctx, a, "completing the hook", err)
+}
+
+// Finish retries Complete until it is through, ctx ends or the action closes. It
+// reports whether a try has failed, and so may have landed unseen.
+func (c Client) Finish(ctx context.Context, log *slog.Logger, a Action, result report.Result) (failed bool, err error) {
+	err = retry.Do(ctx, log, "completing the hook", func(ctx context.Context) error {
+		err := c.Complete(ctx, a, result)
+		if errors.Is(err, ErrClosed) {
+			return retry.Final(err)
+		}
+		failed = failed || err != nil
+		return err
+	})
+	return failed, err
 }
 
 // identity prefers the token, which an instance's next action doesn't share.

@@ -82,6 +82,14 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 	}
 }
 
+// Deploy puts the function in a stack named offramp, for the operator's command to find.
+func (w *World) Deploy(p Process) {
+	options := w.HandlerOptions(p)
+	h, err := handler.New(w.ctx, options)
+	w.check(err)
+	w.Cloud.Deploy(cloud.Stack{Name: "offramp", Environ: options.Environ, Invoke: h.Invoke})
+}
+
 // InterceptKube lets f fail the function's requests to the cluster: with a
 // status, as the API server, or with any other error, as the network.
 func (w *World) InterceptKube(f func(apiserver.Call) error) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/report"
@@ -128,5 +129,11 @@ func (s Store) Archive(ctx context.Context, key Key, r departure.Record) error {
 	if errors.Is(err, ErrMissing) {
 		return nil
 	}
+	return err
+}
+
+// SavePlan keeps what a departure would have done.
+func (s Store) SavePlan(ctx context.Context, p report.Plan) error {
+	_, err := put(ctx, s, "plans/"+time.Now().UTC().Format(historyTime)+"-"+p.Instance+".json", p, always)
 	return err
 }

@@ -15,9 +15,7 @@ import (
 // alone runs actions from memory. Nothing can take over, so it completes them before ctx's deadline.
 func (w Worker) alone(ctx context.Context, actions []hook.Action, tick bool, result *Result) {
 	options := departure.Options{Deadline: closing(ctx), Confirmed: true}
-	others := w.sweep(ctx, func(id string) bool {
-		return slices.ContainsFunc(actions, func(a hook.Action) bool { return a.Instance == id })
-	})
+	others := w.sweep(ctx, among(actions))
 	if tick {
 		actions, others = slices.Concat(actions, others), nil
 	}

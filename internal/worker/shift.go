@@ -1,8 +1,8 @@
 package worker
 
 import (
-	"errors"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/offramp/offramp/internal/retry"

@@ -33,6 +33,8 @@ type Worker struct {
 type Result struct {
 	// Reports are those of the departures that it has ended.
 	Reports []report.Report
+	// Plans take their place in a trial.
+	Plans []report.Plan
 	// Failed has the instances whose actions have been neither completed nor recorded.
 	Failed map[string]error
 }

@@ -79,6 +79,7 @@ type Cloud struct {
 	commands  map[string]*invocation
 	secrets   map[string]string
 	clusters  map[string]eksCluster
+	stack     Stack
 }
 
 // New returns an empty account, whose clocks run until ctx ends.
@@ -200,6 +201,8 @@ func (c *Cloud) route(r *request) (reply, *Fault) {
 		return c.s3(r)
 	case "ssm":
 		return c.ssm(r)
+	case "cloudformation", "lambda":
+		return c.deployment(r)
 	}
 	return c.access(r)
 }

@@ -43,6 +43,8 @@ func parse(req *http.Request) (*request, error) {
 		r.Action = s3Action(req)
 	case r.Service == "eks":
 		r.Action = "DescribeCluster"
+	case r.Service == "lambda":
+		r.Action = map[string]string{http.MethodGet: "GetFunctionConfiguration", http.MethodPost: "Invoke"}[req.Method]
 	default:
 		r.form, err = url.ParseQuery(string(body))
 		r.Action = r.form.Get("Action")

@@ -1,0 +1,84 @@
+package drain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/report"
+)
+
+// Forecast is what a drain would do about a pod.
+type Forecast struct {
+	Pod
+	Fate   report.Fate
+	Reason string
+	// Takes is how long it would be until the pod has gone or been given up on, from when its turn comes.
+	Takes time.Duration
+}
+
+// Forecast puts the node's pods through the drain's own decision, ordinary ones
+// first. It only reads: in place of the API server's answer it takes the budgets' status.
+func (n *Node) Forecast(ctx context.Context, terms Terms) ([]Forecast, error) {
+	pods, err := n.Pods(ctx)
+	if err != nil {
+		return nil, err
+	}
+	budgets, err := budgetQuery(n.client).List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	services := n.cluster.services.get(n.client).Await(ctx)
+	slices.SortFunc(pods, func(a, b Pod) int { return inOrder(&tracked{Pod: a}, &tracked{Pod: b}) })
+
+	now, queued := time.Now(), map[string]int{}
+	forecasts := make([]Forecast, len(pods))
+	for i, p := range pods {
+		f := Forecast{Pod: exposed(p, services), Fate: report.Goes, Takes: min(p.Grace, terms.Timeout)}
+		at := position{pod: p, terms: terms, began: now, clock: now, now: now}
+		switch under := covering(budgets, p); {
+		case p.Stays != "":
+			forecasts[i] = Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays}
+			continue
+		case len(under) > 1:
+			at.tries = tries{evictions: 1, refused: true, why: underSeveral(under)}
+		case len(under) == 1 && p.ready && under[0].allowed == 0:
+			at.tries = tries{evictions: 1, refused: true, why: "is kept by the budget " + under[0].String() + ", which allows no disruption now"}
+		case len(under) == 1 && p.ready:
+			turn := queued[under[0].String()] / int(under[0].allowed)
+			queued[under[0].String()]++
+			f.Reason = fmt.Sprintf("is under the budget %s, which allows %d at a time", under[0], under[0].allowed)
+			f.Takes *= time.Duration(turn + 1)
+		}
+		if m := decide(at); m.blocked {
+			f.Fate, f.Reason, f.Takes = report.Blocks, m.why, terms.Timeout
+			if !m.forceAt.IsZero() {
+				f.Reason += fmt.Sprintf("; if that lasts, it is deleted after %s", m.forceAt.Sub(now))
+			}
+		}
+		if terms.Dead != "" {
+			f.Takes = 0
+		}
+		forecasts[i] = f
+	}
+	return forecasts, nil
+}
+
+// InstanceNamed returns the instance of the Node with that name.
+func (c *Cluster) InstanceNamed(ctx context.Context, name string) (instance string, err error) {
+	err = c.access.Do(ctx, func(client *kube.Client) error {
+		node, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		if instance = InstanceOf(node); instance == "" {
+			return fmt.Errorf("the provider id of %s is not AWS's: %q", name, node.Spec.ProviderID)
+		}
+		return nil
+	})
+	return instance, err
+}
