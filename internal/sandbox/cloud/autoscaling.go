@@ -1,9 +1,12 @@
 package cloud
 
 import (
+	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
@@ -19,6 +22,14 @@ func (c *Cloud) autoscaling(r *request) (reply, *Fault) {
 	switch r.Action {
 	case "DescribeLifecycleHooks":
 		return describeHooks(r, g)
+	case "DescribeWarmPool":
+		return result(r, struct {
+			Instances []xmlInstance `xml:"Instances>member"`
+		}{c.members(g, true)})
+	case "PutLifecycleHook":
+		return putHook(r, g)
+	case "DeleteLifecycleHook":
+		return c.deleteHook(r, g)
 	case "RecordLifecycleActionHeartbeat", "CompleteLifecycleAction":
 		return c.actOn(r, g)
 	}
@@ -73,6 +84,43 @@ func describeHooks(r *request, g *Group) (reply, *Fault) {
 		out.Hooks = append(out.Hooks, hook{h.Name, terminating, h.DefaultResult, int(h.Heartbeat.Seconds()), int(h.global().Seconds())})
 	}
 	return result(r, out)
+}
+
+// putHook leaves open actions with the settings that they began with.
+func putHook(r *request, g *Group) (reply, *Fault) {
+	seconds, err := strconv.Atoi(cmp.Or(r.form.Get("HeartbeatTimeout"), "3600"))
+	h := Hook{Name: r.form.Get("LifecycleHookName"), Heartbeat: time.Duration(seconds) * time.Second, DefaultResult: cmp.Or(r.form.Get("DefaultResult"), "ABANDON")}
+	switch {
+	case err != nil || seconds < 30 || seconds > 7200:
+		return nil, invalid("ValidationError", "HeartbeatTimeout must be from 30 to 7200")
+	case h.DefaultResult != "CONTINUE" && h.DefaultResult != "ABANDON":
+		return nil, invalid("ValidationError", "DefaultResult must be CONTINUE or ABANDON")
+	case r.form.Get("LifecycleTransition") != terminating:
+		return nil, invalid("ValidationError", "the sandbox has terminate hooks only")
+	}
+	g.Hooks = append(g.hooksBut(h.Name), h)
+	return result(r, struct{}{})
+}
+
+// deleteHook releases the instances that wait on the hook.
+func (c *Cloud) deleteHook(r *request, g *Group) (reply, *Fault) {
+	name := r.form.Get("LifecycleHookName")
+	rest := g.hooksBut(name)
+	if len(rest) == len(g.Hooks) {
+		return nil, invalid("ValidationError", "No Lifecycle Hook found with name "+name+" for group "+g.Name)
+	}
+	g.Hooks = rest
+	for _, i := range c.instances {
+		if a := i.actions[name]; a != nil && i.Group == g.Name {
+			c.close(i, a, "CONTINUE")
+		}
+	}
+	return result(r, struct{}{})
+}
+
+// hooksBut copies, since whoever put the group may still hold its slice.
+func (g *Group) hooksBut(name string) []Hook {
+	return slices.DeleteFunc(slices.Clone(g.Hooks), func(h Hook) bool { return h.Name == name })
 }
 
 func (c *Cloud) actOn(r *request, g *Group) (reply, *Fault) {

@@ -1,0 +1,98 @@
+package enroll
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"github.com/offramp/offramp/internal/hook"
+)
+
+// Outcome is what became of a group's hook, or would in a dry run.
+type Outcome string
+
+// The outcomes.
+const (
+	Unchanged Outcome = "unchanged"
+	Added     Outcome = "added"
+	Updated   Outcome = "updated"
+	Removed   Outcome = "removed"
+	// LeftToOwner means that a change is due, and that the group's owner has to make it.
+	LeftToOwner Outcome = "left to its owner"
+	Failed      Outcome = "failed"
+)
+
+// Add gives the group the hook that it should have.
+func (c Client) Add(ctx context.Context, g *Group) (Outcome, error) {
+	outcome := Added
+	switch {
+	case g.nameTaken:
+		return Failed, fmt.Errorf("a launch hook is named %s already: give the function another HOOK_NAME", g.Wanted.Name)
+	case g.Enrolled():
+		return Unchanged, nil
+	case g.Owner != "":
+		return LeftToOwner, nil
+	case g.Hook != nil:
+		outcome = Updated
+	}
+	if c.DryRun {
+		return outcome, nil
+	}
+	_, err := c.API.PutLifecycleHook(ctx, &autoscaling.PutLifecycleHookInput{
+		AutoScalingGroupName: &g.Name, LifecycleHookName: &g.Wanted.Name, LifecycleTransition: aws.String(hook.Terminating),
+		HeartbeatTimeout: &g.Wanted.TimeoutSeconds, DefaultResult: &g.Wanted.DefaultResult,
+	})
+	if err != nil {
+		return Failed, fmt.Errorf("putting the hook: %w", err)
+	}
+	g.Hook = new(g.Wanted)
+	return outcome, nil
+}
+
+// Remove takes the hook off the group, unless that could release an instance.
+func (c Client) Remove(ctx context.Context, g *Group) (Outcome, error) {
+	if g.Hook == nil {
+		return Unchanged, nil
+	}
+	waiting, err := c.waiting(ctx, g.Name)
+	switch {
+	case err != nil:
+		return Failed, err
+	case len(waiting) > 0:
+		return Failed, fmt.Errorf("deleting the hook would cut short the departure of %s: try again once that is over", strings.Join(waiting, ", "))
+	case g.Owner != "":
+		return LeftToOwner, nil
+	case c.DryRun:
+		return Removed, nil
+	}
+	if _, err := c.API.DeleteLifecycleHook(ctx, &autoscaling.DeleteLifecycleHookInput{AutoScalingGroupName: &g.Name, LifecycleHookName: &g.Hook.Name}); err != nil {
+		return Failed, fmt.Errorf("deleting the hook: %w", err)
+	}
+	g.Hook = nil
+	return Removed, nil
+}
+
+// waiting looks afresh, since a scale-in may have begun after the groups were listed.
+func (c Client) waiting(ctx context.Context, name string) (instances []string, err error) {
+	g, err := c.reader().Group(ctx, name)
+	if g == nil {
+		return nil, err
+	}
+	// A group doesn't list the instances of its warm pool, nor those on their way there.
+	for pages := autoscaling.NewDescribeWarmPoolPaginator(c.API, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &name}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("describing the warm pool: %w", err)
+		}
+		for _, i := range page.Instances {
+			g.States[aws.ToString(i.InstanceId)] = string(i.LifecycleState)
+		}
+	}
+	for _, a := range c.reader().Waiting(*g) {
+		instances = append(instances, a.Instance)
+	}
+	return instances, nil
+}

@@ -1,0 +1,142 @@
+// Package enroll puts offramp's hook on a cluster's Auto Scaling groups, and takes it off.
+package enroll
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/hook"
+)
+
+const (
+	// DefaultTimeout is the heartbeat timeout of a new hook.
+	DefaultTimeout = 300 * time.Second
+	// MaxTimeout is the longest that Auto Scaling takes.
+	MaxTimeout = 2 * time.Hour
+)
+
+// API is the part of Auto Scaling that enrolling calls.
+type API interface {
+	hook.API
+	autoscaling.DescribeWarmPoolAPIClient
+	PutLifecycleHook(context.Context, *autoscaling.PutLifecycleHookInput, ...func(*autoscaling.Options)) (*autoscaling.PutLifecycleHookOutput, error)
+	DeleteLifecycleHook(context.Context, *autoscaling.DeleteLifecycleHookInput, ...func(*autoscaling.Options)) (*autoscaling.DeleteLifecycleHookOutput, error)
+}
+
+// Hook is a terminate hook's settings.
+type Hook struct {
+	Name           string `json:"name"`
+	TimeoutSeconds int32  `json:"heartbeat_timeout_seconds"`
+	DefaultResult  string `json:"default_result"`
+}
+
+// Group is one of the cluster's groups.
+type Group struct {
+	Name  string `json:"name"`
+	Owner Owner  `json:"owner,omitempty"`
+	// Hook is nil if the group lacks ours.
+	Hook   *Hook `json:"hook"`
+	Wanted Hook  `json:"wanted"`
+
+	// nameTaken means that a launch hook has our hook's name.
+	nameTaken bool
+}
+
+// Enrolled reports whether the group has the hook as it should be.
+func (g Group) Enrolled() bool { return g.Hook != nil && *g.Hook == g.Wanted }
+
+// Client acts for one deployment of the function.
+type Client struct {
+	API      API
+	Settings config.Settings
+	// Timeout, if zero, leaves a hook its own if that is safe, and is DefaultTimeout otherwise.
+	Timeout time.Duration
+	// DryRun makes every refusal, and no change.
+	DryRun bool
+}
+
+// ParseTimeout reads a heartbeat timeout: a duration, or seconds as AWS counts it.
+func ParseTimeout(value string) (time.Duration, error) {
+	d, err := config.ParseTimeout(value)
+	if err != nil {
+		d, err = config.ParseTimeout(value + "s")
+	}
+	if err != nil || d < hook.SafeTimeout || d > MaxTimeout {
+		return 0, fmt.Errorf("%q is not a duration from %.0fs, which outlasts a crash of the function, to %.0fs, the limit of Auto Scaling",
+			value, hook.SafeTimeout.Seconds(), MaxTimeout.Seconds())
+	}
+	return d, nil
+}
+
+func (c Client) reader() hook.Client {
+	return hook.Client{API: c.API, Cluster: c.Settings.ClusterName, Name: c.Settings.HookName}
+}
+
+// Groups returns the named groups, or with no names all of the cluster's, by name.
+func (c Client) Groups(ctx context.Context, names []string) ([]Group, error) {
+	found, err := c.find(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	groups := make([]Group, len(found))
+	for i, g := range found {
+		if groups[i], err = c.inspect(ctx, g); err != nil {
+			return nil, err
+		}
+	}
+	slices.SortFunc(groups, func(a, b Group) int { return strings.Compare(a.Name, b.Name) })
+	return groups, nil
+}
+
+func (c Client) find(ctx context.Context, names []string) (groups []hook.Group, err error) {
+	cluster := c.Settings.ClusterName
+	if len(names) == 0 {
+		if groups, err = c.reader().Groups(ctx); err == nil && len(groups) == 0 {
+			err = fmt.Errorf("no group is tagged as the cluster's, such as with kubernetes.io/cluster/%s", cluster)
+		}
+		return groups, err
+	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
+		g, err := c.reader().Group(ctx, name)
+		switch {
+		case err != nil:
+			return nil, err
+		case g == nil:
+			return nil, fmt.Errorf("there is no group %q in this account and region", name)
+		case !g.Tags.Name(cluster):
+			return nil, fmt.Errorf("the group %q is not of the cluster %s: it has no tag such as kubernetes.io/cluster/%[2]s", name, cluster)
+		}
+		groups = append(groups, *g)
+	}
+	return groups, nil
+}
+
+func (c Client) inspect(ctx context.Context, found hook.Group) (Group, error) {
+	g, timeout := Group{Name: found.Name, Owner: ownerOf(found.Tags)}, DefaultTimeout
+	out, err := c.API.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &g.Name})
+	if err != nil {
+		return g, fmt.Errorf("describing the hooks of %q: %w", g.Name, err)
+	}
+	for _, h := range out.LifecycleHooks {
+		switch {
+		case aws.ToString(h.LifecycleHookName) != c.Settings.HookName:
+		case aws.ToString(h.LifecycleTransition) != hook.Terminating:
+			g.nameTaken = true
+		default:
+			g.Hook = &Hook{c.Settings.HookName, aws.ToInt32(h.HeartbeatTimeout), aws.ToString(h.DefaultResult)}
+			if own := time.Duration(g.Hook.TimeoutSeconds) * time.Second; own >= hook.SafeTimeout {
+				timeout = own
+			}
+		}
+	}
+	g.Wanted = Hook{c.Settings.HookName, int32(cmp.Or(c.Timeout, timeout).Seconds()), strings.ToUpper(string(c.Settings.OnFailure))}
+	return g, nil
+}
