@@ -25,7 +25,8 @@ const Description = `Scaling in one of 3 nodes, in a sandbox on loopback. The no
 a database with a volume, and 3,000 BIRD routes. Short and slow requests come through a classic balancer.`
 
 const (
-	routes = 3000
+	instance = "i-0123456789abcdef0"
+	routes   = 3000
 	// aftermath is how long traffic goes on once the instance is dead: enough for the balancer to notice.
 	aftermath = 1500 * time.Millisecond
 )
@@ -69,7 +70,7 @@ func Run(parent context.Context, log *slog.Logger, binaries fs.FS) (r Result, er
 }
 
 func withHook(ctx context.Context, w *sandbox.World, log *slog.Logger) (reports []report.Report, sent, dropped int, err error) {
-	spec, process := sandbox.NodeSpec{Instance: "i-0123456789abcdef0"}, sandbox.Process{Log: log}
+	spec, process := sandbox.NodeSpec{Instance: instance}, sandbox.Process{Log: log}
 	ns, err := nodeNetwork()
 	if err != nil {
 		log.Warn("skipping the purge, which needs a network namespace and the node's tools", "error", err)
@@ -105,14 +106,20 @@ func nodeNetwork() (*netns.Namespace, error) {
 	return ns, nil
 }
 
-func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handle func(event []byte) error) (sent, dropped int, err error) {
+// populate builds the cluster, and returns the node that is to leave. delay is the balancer's time for draining.
+func populate(w *sandbox.World, spec sandbox.NodeSpec, delay time.Duration) (*sandbox.Node, *sandbox.Service) {
 	node := w.AddNode(spec)
 	w.AddNode()
 	w.AddNode()
 	node.AddPods(sandbox.Pod{Name: "calico-node", Owner: "DaemonSet"}, sandbox.Pod{Name: "db-0", Stop: 2 * time.Second, Detach: 1500 * time.Millisecond})
 	w.AddDeployment(6, sandbox.Pod{Name: "web", Start: time.Second, Stop: 2 * time.Second})
 	w.AddBudget(sandbox.Budget{App: "web", MaxUnavailable: 1})
-	addr, err := w.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: 30 * time.Second, UnhealthyAfter: time.Second}}).Listen()
+	return node, w.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: delay, UnhealthyAfter: time.Second}})
+}
+
+func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handle func(event []byte) error) (sent, dropped int, err error) {
+	node, service := populate(w, spec, 30*time.Second)
+	addr, err := service.Listen()
 	if err != nil {
 		return 0, 0, err
 	}
