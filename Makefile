@@ -1,6 +1,8 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/offramp/tools
 BENCH ?= .
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+FUNCTION_ARCH ?= arm64
 
 # One set of flags for every target, so that the AWS SDK is compiled once.
 export CGO_ENABLED = 0
@@ -9,7 +11,7 @@ export OFFRAMP_TOOLS = $(TOOLS)/bin
 
 BUILD = go build -tags lambda.norpc -ldflags '-s -w -X main.version=$(VERSION)'
 
-.PHONY: build command purge build-Function demo test e2e bench lint clean
+.PHONY: build command purge build-Function dist demo test e2e bench lint clean
 
 build: command
 	GOOS=linux $(BUILD) -o bin/bootstrap ./lambda
@@ -26,6 +28,9 @@ purge:
 build-Function: purge
 	GOOS=linux GOARCH=arm64 $(BUILD) -o '$(ARTIFACTS_DIR)/bootstrap' ./lambda
 	cp bin/route-purge-amd64 bin/route-purge-arm64 '$(ARTIFACTS_DIR)/'
+
+dist: purge
+	VERSION='$(VERSION)' PLATFORMS='$(PLATFORMS)' FUNCTION_ARCH='$(FUNCTION_ARCH)' hack/dist $(BUILD)
 
 demo: command
 	bin/offramp demo
@@ -47,6 +52,7 @@ lint:
 	hack/install-tools '$(TOOLS)' lint
 	go vet -tags e2e ./...
 	'$(OFFRAMP_TOOLS)/golangci-lint' run
+	'$(OFFRAMP_TOOLS)/actionlint' .github/workflows/*.yaml
 
 clean:
 	rm -rf bin dist .aws-sam

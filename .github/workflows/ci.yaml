@@ -1,0 +1,60 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  make:
+    name: make ${{ matrix.target }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test, e2e, lint]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          # The tools need the newest patch release.
+          go-version: "1.26"
+          check-latest: true
+      - uses: mamba-org/setup-micromamba@v2
+        if: matrix.target != 'test'
+      - name: Allow the tests their own network namespaces
+        if: matrix.target != 'lint'
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Refresh the package lists, for BIRD
+        if: matrix.target == 'e2e'
+        run: sudo apt-get update
+      - run: make ${{ matrix.target }}
+
+  dist:
+    if: github.ref_type == 'tag'
+    needs: make
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version: "1.26"
+          check-latest: true
+      - run: make dist
+        env:
+          VERSION: ${{ github.ref_name }}
+      - uses: actions/upload-artifact@v4
+        with:
+          name: dist
+          path: dist/
+          if-no-files-found: error
