@@ -2,11 +2,11 @@ package handler
 
 import (
 	"context"
-	"errors"
 
 	"github.com/offramp/offramp/internal/check"
 )
 
-func (h *Handler) check(context.Context) ([]check.Finding, error) {
-	return nil, errors.ErrUnsupported
+// check fails only if it is interrupted: whatever is wrong is a finding.
+func (h *Handler) check(ctx context.Context) ([]check.Finding, error) {
+	return check.Run(ctx, h.settings, h.clients, h.aws.Region), ctx.Err()
 }

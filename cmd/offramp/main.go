@@ -67,8 +67,11 @@ func newRoot() *cobra.Command {
 	g := &globals{}
 	g.register(root)
 	root.AddCommand(
+		newCheck(g),
 		newDemo(g),
+		newEnroll(g),
 		newInvoke(g),
+		newSandbox(g),
 		newPlan(g),
 	)
 	return root

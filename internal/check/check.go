@@ -2,7 +2,134 @@
 // for whatever would go wrong in the first scale-in.
 package check
 
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/instance"
+)
+
+const (
+	// patience bounds a call with its retries. A subnet with no way out drops packets, and only time tells.
+	patience = 10 * time.Second
+	// atOnce bounds the calls of one look, which share the account's rate limits with real departures.
+	atOnce = 4
+)
+
+// Status is how a look ended.
+type Status string
+
+// The statuses. Only Failed means that departures will not work.
+const (
+	OK       Status = "ok"
+	Untested Status = "untested"
+	Warning  Status = "warning"
+	Failed   Status = "failed"
+)
+
 // Finding is the result of one look.
 type Finding struct {
-	Check string `json:"check"`
+	Check  string `json:"check"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	// Fix is empty only if the status is OK.
+	Fix string `json:"fix,omitempty"`
+}
+
+type checker struct {
+	departure.Clients
+	settings config.Settings
+	region   string
+	// groups and instances are read once, for all the looks that need them.
+	groups    func() ([]hook.Group, error)
+	instances func() ([]instance.Instance, error)
+}
+
+// Run takes every look at once, and returns the findings in a fixed order.
+func Run(ctx context.Context, settings config.Settings, clients departure.Clients, region string) []Finding {
+	c := &checker{Clients: clients, settings: settings, region: region}
+	c.groups = begin(func() ([]hook.Group, error) { return briefly(ctx, c.Hooks.Groups) })
+	c.instances = begin(func() ([]instance.Instance, error) { return c.describeInstances(ctx) })
+
+	type look struct {
+		name string
+		take func(context.Context) []Finding
+	}
+	looks := []look{
+		{"mode", c.mode}, {"hooks", c.hooks}, {"instances", c.ec2}, {"cluster", c.cluster}, {"machines", c.machines},
+		{"balancers", c.balancers}, {"bucket", c.bucket}, {"purge", c.purge},
+	}
+	return each(looks, len(looks), func(l look) []Finding {
+		findings := l.take(ctx)
+		for i := range findings {
+			findings[i].Check = l.name
+		}
+		return findings
+	})
+}
+
+func (c *checker) mode(context.Context) []Finding {
+	if c.settings.Mode == config.Act {
+		return nil
+	}
+	return one(Warning, "MODE is "+string(c.settings.Mode)+", so nothing is drained", "Set MODE to act when the trial is over.")
+}
+
+// each looks at up to limit items at once. A finding that several share is told once.
+func each[T any](items []T, limit int, look func(T) []Finding) (findings []Finding) {
+	results := make([][]Finding, len(items))
+	var looks errgroup.Group
+	looks.SetLimit(limit)
+	for i, item := range items {
+		looks.Go(func() error {
+			results[i] = look(item)
+			return nil
+		})
+	}
+	_ = looks.Wait() // errors are findings
+	for _, f := range slices.Concat(results...) {
+		if !slices.Contains(findings, f) {
+			findings = append(findings, f)
+		}
+	}
+	return findings
+}
+
+// begin starts a read, and returns a function that waits for its result.
+func begin[T any](read func() (T, error)) func() (T, error) {
+	var value T
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		value, err = read()
+	}()
+	return func() (T, error) {
+		<-done
+		return value, err
+	}
+}
+
+func briefly[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return call(ctx)
+}
+
+func one(status Status, detail, fix string) []Finding {
+	return []Finding{{Status: status, Detail: detail, Fix: fix}}
+}
+
+// orOK says what is well, if nothing was found.
+func orOK(findings []Finding, detail string) []Finding {
+	if len(findings) > 0 {
+		return findings
+	}
+	return one(OK, detail, "")
 }

@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
@@ -26,6 +27,8 @@ type Client struct {
 	Policy  policyv1.PolicyV1Interface
 	Storage storagev1.StorageV1Interface
 	Dynamic dynamic.Interface
+	// Authorization tells which rights we have.
+	Authorization authorizationv1.AuthorizationV1Interface
 
 	// identity says whose credentials these are.
 	identity func(context.Context) string
@@ -50,6 +53,9 @@ func newClient(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	if c.Storage, err = storagev1.NewForConfigAndClient(config, shared); err != nil {
+		return nil, err
+	}
+	if c.Authorization, err = authorizationv1.NewForConfigAndClient(config, shared); err != nil {
 		return nil, err
 	}
 	c.Dynamic, err = dynamic.NewForConfigAndClient(config, shared)

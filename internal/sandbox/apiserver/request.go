@@ -45,4 +45,6 @@ func Parse(r *http.Request) (c Call) {
 }
 
 // Writes reports whether the call can change anything.
-func (c Call) Writes() bool { return c.Verb != "get" && c.Verb != "list" && c.Verb != "watch" }
+func (c Call) Writes() bool {
+	return c.Verb != "get" && c.Verb != "list" && c.Verb != "watch" && c.Resource != reviews
+}

@@ -23,11 +23,13 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	c := Parse(r)
 	body, err := io.ReadAll(r.Body)
-	if err == nil {
+	if err == nil && c.Resource != reviews {
 		err = s.serves(c)
 	}
 	switch {
 	case err != nil:
+	case c.Resource == reviews:
+		err = s.review(w, c, body)
 	case c.Verb == "watch":
 		err = s.watch(w, r, c)
 	case c.Verb == "list":

@@ -67,6 +67,8 @@ type Server struct {
 	dirty map[string]bool
 	// pending has the keys of pods without a node.
 	pending []string
+	// denied has the rights that access reviews refuse.
+	denied []right
 }
 
 // ServeMachines installs Cluster API's Machines, in one version.

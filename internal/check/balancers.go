@@ -1,0 +1,40 @@
+package check
+
+import (
+	"context"
+
+	"github.com/offramp/offramp/internal/balancer"
+	"github.com/offramp/offramp/internal/report"
+)
+
+func (c *checker) balancers(ctx context.Context) []Finding {
+	nouns := map[string]string{balancer.Classic: "classic balancer", balancer.TargetGroup: "target group"}
+	findings := each([]string{balancer.Classic, balancer.TargetGroup}, atOnce, func(kind string) (findings []Finding) {
+		n, errs := c.ELB.TryReads(ctx, kind, patience)
+		for _, err := range errs {
+			findings = append(findings, c.failure(err)...)
+		}
+		if kind == balancer.Classic && n > 0 && len(errs) == 0 {
+			findings = c.draining(ctx)
+		}
+		return orOK(findings, "ELB answers, and lists "+report.Count(n, nouns[kind]))
+	})
+	return append(findings, one(Untested, "the rights to deregister can't be tried without deregistering", canary)...)
+}
+
+func (c *checker) draining(ctx context.Context) (findings []Finding) {
+	vpcs := map[string]string{}
+	instances, _ := c.instances() // the look at instances tells of this error
+	for _, i := range instances {
+		vpcs[i.ID] = i.VPC
+	}
+	names, err := c.ELB.Undrained(ctx, vpcs, patience)
+	for _, name := range names {
+		findings = append(findings, one(Warning, name+" has connection draining off, so it cuts the requests of an instance that leaves",
+			"Annotate its Service with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true. If it has none, turn on its ConnectionDraining attribute.")...)
+	}
+	if err != nil {
+		findings = append(findings, c.failure(err)...)
+	}
+	return findings
+}

@@ -1,0 +1,39 @@
+package check
+
+import (
+	"context"
+	"fmt"
+
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/report"
+)
+
+// budgets finds those that would refuse an eviction even with all their pods healthy.
+func (c *checker) budgets(ctx context.Context) (findings []Finding, err error) {
+	client, err := c.Cluster.Client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	list, err := briefly(ctx, func(ctx context.Context) (*policyv1.PodDisruptionBudgetList, error) {
+		return client.Policy.PodDisruptionBudgets(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listing budgets: %w", err)
+	}
+	then := "deleted"
+	if c.settings.OnFailure == config.Abandon {
+		then = "left, and the hook abandoned"
+	}
+	for _, b := range list.Items {
+		if s := b.Status; s.ExpectedPods > 0 && s.DesiredHealthy >= s.ExpectedPods {
+			findings = append(findings, one(Warning,
+				fmt.Sprintf("the budget %s/%s wants %d healthy of %s, so it never allows an eviction: after DRAIN_TIMEOUT its pod is %s",
+					b.Namespace, b.Name, s.DesiredHealthy, report.Count(int(s.ExpectedPods), "pod"), then),
+				"Give the budget a maxUnavailable of at least 1, or run more replicas than its minAvailable.")...)
+		}
+	}
+	return orOK(findings, "no budget forbids every eviction, of "+report.Count(len(list.Items), "budget")), nil
+}

@@ -1,0 +1,56 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+)
+
+// canary is the fix for a right that no call can test without effect.
+const canary = "Terminate one instance as a canary, and read its report."
+
+// failure turns the error of a call to AWS into a finding whose fix fits the cause.
+func (c *checker) failure(err error) []Finding {
+	op, ok := errors.AsType[*smithy.OperationError](err)
+	if !ok {
+		return one(Failed, err.Error(), "Run the check again.")
+	}
+	// For the services that we call, this is both IAM's prefix and the VPC endpoint's name.
+	service := strings.ToLower(strings.ReplaceAll(strings.TrimSuffix(op.ServiceID, " v2"), " ", ""))
+	action := service + ":" + strings.Replace(op.OperationName, "ListObjectsV2", "ListBucket", 1)
+	switch {
+	case denied(err):
+		return one(Failed, err.Error(), "Allow "+action+" to the function's role, as template.yaml does. If it is allowed, look for a permissions boundary, an SCP or a resource's policy that denies it.")
+	case unreachable(err):
+		return one(Failed, fmt.Sprintf("%s is unreachable: %v", op.ServiceID, op.Err),
+			fmt.Sprintf("Give the function's subnets a NAT gateway or the VPC endpoint com.amazonaws.%s.%s, and let its security groups out on port 443.", c.region, service))
+	}
+	return one(Failed, err.Error(), "Correct what the error names. If it is throttling or an outage, run the check again.")
+}
+
+func hasCode(err error, codes ...string) bool {
+	api, ok := errors.AsType[smithy.APIError](err)
+	return ok && slices.Contains(codes, api.ErrorCode())
+}
+
+func denied(err error) bool {
+	return hasCode(err, "AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
+}
+
+func unreachable(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.As(err, new(*smithyhttp.RequestSendError)) || errors.As(err, new(*net.OpError))
+}
+
+// quoted makes a name one word of a shell command, since fixes get pasted.
+func quoted(name string) string {
+	if strings.Trim(strings.ToLower(name), "abcdefghijklmnopqrstuvwxyz0123456789-_./") == "" {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}

@@ -1,0 +1,76 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/report"
+)
+
+const (
+	// noID has the form of an action's token or a command's id, and is nobody's.
+	noID = "00000000-0000-4000-8000-000000000000"
+	// eksHook is on every managed node group.
+	eksHook = "Terminate-LC-Hook"
+)
+
+func (c *checker) hooks(ctx context.Context) []Finding {
+	groups, err := c.groups()
+	if err != nil {
+		return c.failure(err)
+	}
+	if cluster := c.settings.ClusterName; len(groups) == 0 {
+		return one(Failed, "no Auto Scaling group in "+c.region+" has the tag of the cluster "+cluster,
+			"Correct CLUSTER_NAME, or tag the groups with kubernetes.io/cluster/"+cluster+".")
+	}
+	return each(groups, atOnce, func(g hook.Group) []Finding {
+		return orOK(append(c.hooksOf(ctx, g.Name), c.hookRights(ctx, g.Name)...), g.Name+" has the hook, and the role may keep it alive and complete it")
+	})
+}
+
+func (c *checker) hooksOf(ctx context.Context, group string) (findings []Finding) {
+	hooks, err := briefly(ctx, func(ctx context.Context) ([]hook.Hook, error) { return c.Hooks.Hooks(ctx, group) })
+	if err != nil {
+		return c.failure(err)
+	}
+	enroll := "Run: offramp enroll " + quoted(group)
+	if !slices.ContainsFunc(hooks, func(h hook.Hook) bool { return h.Name == c.Hooks.Name }) {
+		findings = one(Failed, fmt.Sprintf("%s has no hook %s, so its instances go undrained", group, c.Hooks.Name), enroll)
+	}
+	warn := func(detail, fix string) { findings = append(findings, one(Warning, group+": "+detail, fix)...) }
+	for _, h := range hooks {
+		switch h.Name {
+		case c.Hooks.Name:
+			if h.Heartbeat < hook.SafeTimeout {
+				warn(fmt.Sprintf("the hook's timeout is %.0f s, and it takes %.0f s to outlast a crash of the function", h.Heartbeat.Seconds(), hook.SafeTimeout.Seconds()), enroll)
+			}
+			if !strings.EqualFold(h.DefaultResult, string(c.settings.OnFailure)) {
+				warn(fmt.Sprintf("the hook's default result is %s, but ON_FAILURE is %s", h.DefaultResult, c.settings.OnFailure), enroll)
+			}
+		case eksHook:
+			warn("EKS drains this managed group too, and does not wait for the balancers",
+				"Leave "+eksHook+", which is EKS's. Where pods must outlast the balancers' drain, give them a preStop delay or use a self-managed group.")
+		default:
+			warn("the terminate hook "+h.Name+" may be another drainer's, which would evict pods out of order",
+				fmt.Sprintf("If it is, stop that drainer, and run: aws autoscaling delete-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s", quoted(group), quoted(h.Name)))
+		}
+	}
+	return findings
+}
+
+// hookRights acts on an action that does not exist. To be told so is to have got past IAM.
+func (c *checker) hookRights(ctx context.Context, group string) (findings []Finding) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	nobody := hook.Action{Group: group, Hook: c.Hooks.Name, Token: noID}
+	for _, err := range []error{c.Hooks.Heartbeat(ctx, nobody), c.Hooks.Complete(ctx, nobody, report.Continue)} {
+		if err != nil && !errors.Is(err, hook.ErrClosed) {
+			findings = append(findings, c.failure(err)...)
+		}
+	}
+	return findings
+}
