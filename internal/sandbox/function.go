@@ -9,16 +9,19 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strconv"
 	"testing/fstest"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
+	"github.com/caarlos0/env/v11"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/offramp/offramp/handler"
 	"github.com/offramp/offramp/internal/purge"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/iam"
 )
 
 // Tick is the schedule's event.
@@ -38,8 +41,27 @@ func (w *World) Settings() []string {
 func (w *World) Environ() []string {
 	return append(w.Settings(),
 		"AWS_ENDPOINT_URL="+w.Endpoint, "AWS_REGION="+cloud.Region,
-		"AWS_ACCESS_KEY_ID="+cloud.AccessKey, "AWS_SECRET_ACCESS_KEY="+cloud.SecretKey,
+		"AWS_ACCESS_KEY_ID="+cloud.AccessKey, "AWS_SECRET_ACCESS_KEY="+cloud.SecretKey, "AWS_SESSION_TOKEN="+w.session(w.Settings()),
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_CONFIG_FILE=/dev/null", "AWS_SHARED_CREDENTIALS_FILE=/dev/null")
+}
+
+// session returns the session token of a function with these settings. If the cloud
+// enforces a template, its rights are those of the stack that would have set them.
+func (w *World) session(settings []string) string {
+	set := env.ToMap(settings)
+	parameters := iam.Values{
+		"ClusterName": set["CLUSTER_NAME"], "Kubeconfig": set["KUBECONFIG"],
+		"KubeconfigSecret":           cloud.SecretARN(set["KUBECONFIG_SECRET"]),
+		"ManagementKubeconfigSecret": cloud.SecretARN(set["MANAGEMENT_KUBECONFIG_SECRET"]),
+		"RoutePurge":                 strconv.FormatBool(set["ROUTE_PURGE_DOCUMENT"] != ""),
+		"RoutePurgePath":             set["ROUTE_PURGE_PATH"],
+	}
+	if bucket := set["STATE_BUCKET"]; bucket != cloud.Bucket {
+		parameters["StateBucket"] = bucket
+	}
+	token, err := w.Cloud.Session(parameters)
+	w.check(err)
+	return token
 }
 
 // Process is the surroundings of one process of the function.
@@ -72,12 +94,13 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 	if binaries == nil {
 		binaries = fstest.MapFS{purge.BinaryName("amd64"): {Data: []byte("amd64")}, purge.BinaryName("arm64"): {Data: []byte("arm64")}}
 	}
+	settings := append(w.Settings(), p.Settings...)
 	return handler.Options{
-		Environ: append(w.Settings(), p.Settings...), Log: p.Log, Binaries: binaries,
+		Environ: settings, Log: p.Log, Binaries: binaries,
 		KubeTransport: func(next http.RoundTripper) http.RoundTripper { return w.intercepted(through(next)) },
 		AWS: &aws.Config{
 			Region: cloud.Region, BaseEndpoint: &w.Endpoint, HTTPClient: &http.Client{Transport: through(direct)},
-			Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, ""),
+			Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, w.session(settings)),
 		},
 	}
 }

@@ -15,18 +15,26 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/offramp/offramp/handler"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/controlplane"
+	"github.com/offramp/offramp/internal/sandbox/iam"
 )
 
-var controlPlane *controlplane.ControlPlane
+var (
+	controlPlane *controlplane.ControlPlane
+	template     *iam.Template
+)
 
 func TestMain(m *testing.M) {
 	var err error
-	if controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml"); err != nil {
+	if template, err = iam.Load("../../template.yaml"); err == nil {
+		controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml")
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -36,7 +44,9 @@ func TestMain(m *testing.M) {
 
 func newWorld(t testing.TB) *sandbox.World {
 	w := sandbox.New(t.Context(), sandbox.Options{Live: true, ControlPlane: &controlPlane.ControlPlane, Fail: func(err error) { t.Error(err) }})
+	w.Cloud.Enforce(template, nil)
 	t.Cleanup(func() {
+		assert.Empty(t, w.Cloud.Denied(), "the template's role falls short")
 		if w.Close(); t.Failed() {
 			t.Logf("journal:\n%.20000s", w.Journal)
 		}

@@ -94,6 +94,7 @@ func TestAnotherClustersGroupIsLeftAlone(t *testing.T) {
 
 func TestAnUntaggedGroupIsOursIfItsInstanceIsOurNode(t *testing.T) {
 	anywhere(t, func(_ *testing.T, s *stage) {
+		s.withEveryRight()
 		group := sandbox.DefaultGroup()
 		group.Tags = nil
 		s.Cloud.PutGroup(group)

@@ -1,6 +1,7 @@
 // Package scenario tells what goes wrong for people, one story a test, and checks
 // each from the sandbox's side. With -control-plane, the stories that need no
 // long wait run on a real control plane instead, under the shipped RBAC alone.
+// In AWS the function has the role of template.yaml, and a story fails if that falls short.
 package scenario
 
 import (
@@ -28,6 +29,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/controlplane"
+	"github.com/offramp/offramp/internal/sandbox/iam"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -39,13 +41,19 @@ const (
 var (
 	useControlPlane = flag.Bool("control-plane", false, "run on a real control plane")
 	controlPlane    *controlplane.ControlPlane
+	templatePath    = flag.String("template", "../../template.yaml", "the template whose role the function has")
+	template        *iam.Template
 )
 
 func TestMain(m *testing.M) {
 	flag.Parse()
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	var err error
+	if template, err = iam.Load(*templatePath); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 	if *useControlPlane {
-		var err error
 		if controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml", "../../rbac/delete-node.yaml", "testdata/machine-crd.yaml"); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
@@ -61,6 +69,7 @@ type stage struct {
 	t        *testing.T
 	settings []string
 	log      sandbox.Log
+	denials  []string
 
 	invocations sync.WaitGroup
 	responded   change.Signal
@@ -90,15 +99,31 @@ func anywhere(t *testing.T, story func(*testing.T, *stage)) {
 func newStage(t *testing.T, o sandbox.Options) *stage {
 	o.Fail = func(err error) { t.Error(err) }
 	s := &stage{World: sandbox.New(t.Context(), o), t: t}
+	s.Cloud.Enforce(template, nil)
 	t.Cleanup(func() {
 		if s.Close(); !s.Live {
 			time.Sleep(minute) // for goroutines that are between two steps
 		}
-		if t.Failed() {
+		if s.checkDenials(); t.Failed() {
 			t.Logf("journal:\n%s\nlog:\n%s", s.Journal, s.log.String())
 		}
 	})
 	return s
+}
+
+// withEveryRight is for a story that needs a wider role than the template's.
+func (s *stage) withEveryRight() { s.Cloud.Enforce(nil, nil) }
+
+// expectDenied says that the role must be refused these IAM actions by the end of the story.
+func (s *stage) expectDenied(actions ...string) { s.denials = append(s.denials, actions...) }
+
+func (s *stage) checkDenials() {
+	denied, actions := s.Cloud.Denied(), []string{}
+	for _, denial := range denied {
+		action, _, _ := strings.Cut(denial, " ")
+		actions = append(actions, action)
+	}
+	assert.ElementsMatch(s.t, s.denials, slices.Compact(actions), "the template's role was denied %q", denied)
 }
 
 // scaled is d on virtual time, and a twentieth of it where time is real.

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/offramp/offramp/internal/sandbox/iam"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -33,7 +34,7 @@ type Call struct {
 
 // Writes reports whether the call can change anything.
 func (c Call) Writes() bool {
-	return !slices.ContainsFunc([]string{"Describe", "Get", "List", "Head"}, func(verb string) bool {
+	return !slices.ContainsFunc([]string{"Describe", "Get", "List", "Head", "Assume"}, func(verb string) bool {
 		return len(c.Action) >= len(verb) && c.Action[:len(verb)] == verb
 	})
 }
@@ -80,6 +81,7 @@ type Cloud struct {
 	secrets   map[string]string
 	clusters  map[string]eksCluster
 	stack     Stack
+	role      role
 }
 
 // New returns an empty account, whose clocks run until ctx ends.
@@ -93,6 +95,7 @@ func New(ctx context.Context, j *journal.Journal) *Cloud {
 		},
 		instances: map[string]*Instance{}, objects: map[string]object{}, commands: map[string]*invocation{},
 		secrets: map[string]string{}, clusters: map[string]eksCluster{},
+		role: role{sessions: map[string]*iam.Policy{}, used: map[string]bool{}},
 	}
 }
 
@@ -188,6 +191,9 @@ func Throttle(call Call) *Fault {
 }
 
 func (c *Cloud) route(r *request) (reply, *Fault) {
+	if fault := c.authorize(r); fault != nil {
+		return nil, fault
+	}
 	switch r.Service {
 	case "autoscaling":
 		return c.autoscaling(r)
@@ -203,6 +209,10 @@ func (c *Cloud) route(r *request) (reply, *Fault) {
 		return c.ssm(r)
 	case "cloudformation", "lambda":
 		return c.deployment(r)
+	case "sts":
+		if r.Action == "AssumeRole" {
+			return assumeRole(r)
+		}
 	}
 	return c.access(r)
 }
