@@ -15,12 +15,12 @@ import (
 func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
 	for _, environ := range [][]string{
 		{"CLUSTER_NAME=demo"},
-		{"CLUSTER_NAME=demo", "HOOK_NAME=", "MODE= Observe", "ORDER= ", "DRAIN_TIMEOUT=", "DELETE_NODE=", "ELB_RATE=", "STATE_BUCKET="},
+		{"CLUSTER_NAME=demo", "HOOK_NAME=", "MODE=", "ORDER= ", "DRAIN_TIMEOUT=", "DELETE_NODE=", "ELB_RATE=", "STATE_BUCKET="},
 	} {
 		s, err := config.Load(environ)
 		require.NoError(t, err)
 		assert.Equal(t, config.Settings{
-			ClusterName: "demo", HookName: "offramp", Order: "auto", OnFailure: "continue",
+			ClusterName: "demo", HookName: "offramp", Mode: "act", Order: "auto", OnFailure: "continue",
 			DrainTimeout: 15 * time.Minute, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5,
 		}, s)
 	}
@@ -35,7 +35,7 @@ func TestEverySettingIsReadWhateverItsCaseAndSpaces(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, config.Settings{
 		ClusterName: "prod.example.com", HookName: "team/drain", KubeconfigSecret: "workload", ManagementKubeconfigSecret: "management",
-		StateBucket: "state", RoutePurgeDocument: "purge", RoutePurgePath: "/opt/bin/route-purge", Order: "sequential", OnFailure: "abandon",
+		StateBucket: "state", RoutePurgeDocument: "purge", RoutePurgePath: "/opt/bin/route-purge", Mode: "observe", Order: "sequential", OnFailure: "abandon",
 		DrainTimeout: 90 * time.Minute, VolumeTimeout: time.Second, PurgeTimeout: 48 * time.Hour, DeleteNode: true, ELBRate: 0.5,
 	}, s)
 }
@@ -44,7 +44,7 @@ func TestAWrongValueIsRefusedByName(t *testing.T) {
 	for _, setting := range []string{
 		"CLUSTER_NAME=", "CLUSTER_NAME=my cluster", "HOOK_NAME=a:b", "STATE_BUCKET=s3://state", "ROUTE_PURGE_DOCUMENT=a b",
 		"ROUTE_PURGE_PATH=route-purge", "ROUTE_PURGE_PATH=/bin/sh", "ROUTE_PURGE_PATH=/opt/../route-purge",
-		"MODE= Observe", "ORDER=parallel", "ON_FAILURE=retry", "DELETE_NODE=maybe",
+		"MODE=pretend", "ORDER=parallel", "ON_FAILURE=retry", "DELETE_NODE=maybe",
 		"DRAIN_TIMEOUT=900", "DRAIN_TIMEOUT=49h", "VOLUME_TIMEOUT=-1m", "PURGE_TIMEOUT=0s",
 		"ELB_RATE=fast", "ELB_RATE=0", "ELB_RATE=NaN", "ELB_RATE=1001",
 	} {
@@ -58,7 +58,7 @@ func TestAWrongValueIsRefusedByName(t *testing.T) {
 }
 
 func TestAllWrongSettingsAreNamedAtOnce(t *testing.T) {
-	_, err := config.Load([]string{"MODE= Observe", "ORDER=parallel", "ELB_RATE=fast", "KUBECONFIG=file", "KUBECONFIG_SECRET=secret"})
+	_, err := config.Load([]string{"ORDER=parallel", "ELB_RATE=fast", "KUBECONFIG=file", "KUBECONFIG_SECRET=secret"})
 	assert.EqualError(t, err, `ORDER: "parallel" is not one of [auto sequential]
 ELB_RATE: "fast" is not from 0.1 to 1000 calls a second
 CLUSTER_NAME is required

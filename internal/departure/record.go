@@ -8,6 +8,7 @@ import (
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/tags"
 )
 
 // RecordVersion is the format version of a Record.
@@ -21,6 +22,12 @@ type Record struct {
 	Admitted time.Time     `json:"admitted"`
 	Report   report.Report `json:"report"`
 	Drain    drain.State   `json:"drain,omitzero"`
+	// Expires is the hook's global timeout, once it is known.
+	Expires time.Time `json:"expires,omitzero"`
+	// Held means that an operator's hold is in force.
+	Held bool `json:"held,omitempty"`
+	// Tags are those of the group's that override a setting.
+	Tags tags.Set `json:"tags,omitempty"`
 }
 
 // NewRecord returns the record of an action that has just been admitted.
