@@ -15,8 +15,12 @@ import (
 	"github.com/offramp/offramp/internal/retry"
 )
 
-// completionMargin is kept free before the hook's global timeout: enough to outlast a crash, if the hook's time allows.
-const completionMargin = 2 * time.Minute
+const (
+	// completionMargin is kept free before the hook's global timeout: enough to outlast a crash, if the hook's time allows.
+	completionMargin = 2 * time.Minute
+	// readPatience is how long a departure tries to read its hook, or its group, before it goes on without.
+	readPatience = 15 * time.Second
+)
 
 var errDeadline = errors.New("the hook had to be completed")
 
@@ -80,6 +84,7 @@ func (d *Departure) Run(ctx context.Context) {
 	work, cancel := d.open(open, closed)
 	defer cancel()
 	if work.Err() == nil {
+		d.readGroup(work)
 		d.spawn(func() { d.watchInstance(work) })
 		d.spawn(func() { d.watchNode(work) })
 	}
@@ -93,10 +98,13 @@ func (d *Departure) Run(ctx context.Context) {
 	d.volumes(work)
 	overlap.Wait()
 	d.balancers(work)
+	d.awaitRelease(work)
 	d.lookAgain(work)
 	d.purge(work)
+	d.awaitRelease(work)
 	d.lookAgain(work)
 	d.complete(open)
+	d.announceEnd(ctx)
 	d.deleteNode(ctx)
 }
 
@@ -108,6 +116,9 @@ func (d *Departure) Heartbeat(ctx context.Context) {
 // open makes sure that the action is still open, and keeps it so. It returns the
 // context for the steps, which ends when the hook has to be completed.
 func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (context.Context, context.CancelFunc) {
+	if d.action.Hook == "" {
+		return until(ctx, time.Time{})
+	}
 	hooks, record := d.crew.clients.Hooks, d.Record()
 	early, cancel := until(ctx, d.options.Deadline)
 	defer cancel()
@@ -120,6 +131,7 @@ func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (c
 	d.spawn(func() { closed(hooks.KeepAlive(ctx, d.log(), d.action, h.Interval())) })
 	d.began, d.deadline = record.Admitted, d.options.Deadline
 	if expires := record.expires(h); !expires.IsZero() {
+		d.write(func(r *Record) { r.Expires = expires })
 		d.deadline = change.Earliest(d.deadline, expires.Add(-min(completionMargin, h.Global/20)))
 	}
 	return until(ctx, d.deadline)
@@ -127,7 +139,7 @@ func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (c
 
 // hook reads the hook's timeouts. If that fails, it assumes the shortest heartbeat timeout there is.
 func (d *Departure) hook(parent context.Context) hook.Hook {
-	ctx, cancel := context.WithTimeout(parent, 15*time.Second)
+	ctx, cancel := context.WithTimeout(parent, readPatience)
 	defer cancel()
 	var h *hook.Hook
 	err := retry.Do(ctx, d.log(), "reading the hook", func(ctx context.Context) (err error) {

@@ -72,6 +72,11 @@ func (d *Departure) result() report.Result {
 }
 
 func (d *Departure) complete(ctx context.Context) {
+	if d.action.Hook == "" && ctx.Err() == nil {
+		d.run(ctx, step{name: report.Complete, skip: func(facts) string { return "there is no hook" }})
+		d.write(func(r *Record) { r.Report.Result = report.NoHook })
+		return
+	}
 	result := d.result()
 	// tried means that a completion of ours may have landed, though no reply said so.
 	tried := d.step(report.Complete).Status == report.Running

@@ -39,6 +39,9 @@ func (d *Departure) cordon(ctx context.Context) {
 			case err != nil:
 				return report.Failed.Because(err.Error())
 			}
+			d.spawn(func() {
+				d.announce(context.WithoutCancel(ctx), "Departing", "offramp is draining "+d.action.Instance, false)
+			})
 			return report.Done.Because("cordoned and tainted " + node.Name)
 		},
 	})
@@ -134,7 +137,7 @@ func (d *Departure) terms(pods []drain.Pod) drain.Terms {
 
 func (d *Departure) baseTerms(f facts) drain.Terms {
 	// Nobody wants a dead instance retained.
-	return drain.Terms{Timeout: d.policy.DrainTimeout, Dead: f.silent(), Force: d.policy.OnFailure == config.Continue || f.dead() != ""}
+	return drain.Terms{Timeout: d.policy.DrainTimeout, Dead: f.silent(), Frozen: d.held(), Force: d.policy.OnFailure == config.Continue || f.dead() != ""}
 }
 
 func (d *Departure) volumes(ctx context.Context) {

@@ -31,8 +31,16 @@ func (c *Crew) Resolve(ctx context.Context, target string) (string, error) {
 
 // Plan asks the real steps' decisions what they would do about an action. It changes nothing.
 func (c *Crew) Plan(ctx context.Context, a hook.Action) (report.Plan, error) {
+	if a.Group == "" {
+		group, err := c.clients.Hooks.GroupOf(ctx, a.Instance)
+		if err != nil {
+			return report.Plan{}, err
+		}
+		a.Group = group.Name
+	}
 	d := c.New(NewRecord(a), Options{})
 	d.cordoned()
+	d.readGroup(ctx)
 	defer d.background.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -56,6 +64,7 @@ func (c *Crew) Plan(ctx context.Context, a hook.Action) (report.Plan, error) {
 	}
 	p.arrange(p.order(ctx))
 	p.steps(f)
+	p.plan.Warnings = append(p.plan.Warnings, d.Record().Report.Warnings...)
 	return p.plan, nil
 }
 

@@ -19,6 +19,8 @@ type Terms struct {
 	Deadline time.Time
 	// Force allows deleting a blocked pod, in time for it to stop cleanly.
 	Force bool
+	// Frozen stops every clock, and forces nothing. The clocks start afresh when it is lifted.
+	Frozen bool
 	// Dead says why the node will never confirm a pod's end. Each pod then gets one eviction and no wait.
 	Dead string
 	// Holds says why a pod must not be evicted yet. Its clock stands still meanwhile.
@@ -146,7 +148,7 @@ func (p position) dislodge() move {
 
 // forceAt is when a blocked pod is deleted: a grace period before its time is up, but not before half of it.
 func (p position) forceAt() time.Time {
-	if !p.terms.Force {
+	if !p.terms.Force || p.terms.Frozen {
 		return time.Time{}
 	}
 	return change.Earliest(p.clock.Add(max(p.terms.Timeout-p.pod.Grace, p.terms.Timeout/2)), p.lastCall())

@@ -85,6 +85,30 @@ func (n *Node) Exclude(ctx context.Context) error {
 	})
 }
 
+// Unmark takes off what offramp put on, and nothing that others did. It returns what that was.
+func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
+	err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {
+		marks := marksOf(node)
+		if removed = nil; slices.Contains(marks, markCordon) {
+			p.Spec.Unschedulable, removed = new(false), append(removed, "the cordon")
+		}
+		if slices.ContainsFunc(node.Spec.Taints, isOurs) {
+			p.Spec.Taints, removed = new(slices.DeleteFunc(node.Spec.Taints, isOurs)), append(removed, "the taint")
+		}
+		for mark, before := range map[string]*string{markLabel: nil, markLabelOverFalse: new("false")} {
+			if slices.Contains(marks, mark) {
+				p.Metadata.Labels = map[string]*string{corev1.LabelNodeExcludeBalancers: before}
+			}
+		}
+		if p.Metadata.Labels != nil {
+			removed = append(removed, "the label")
+		}
+		p.Metadata.Annotations = map[string]*string{Marks: nil}
+		return len(removed) > 0
+	})
+	return removed, err
+}
+
 // patch applies what edit fills in, unless edit reports that nothing is missing.
 func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, *nodePatch) bool) error {
 	err := k8sretry.RetryOnConflict(k8sretry.DefaultRetry, func() error {

@@ -92,15 +92,16 @@ func (r *run) position(t *tracked, hold string, terms Terms, budgets []budget, n
 	t.budgets = budgets
 	r.noteTurn(t, t.toldAt.Add(terms.Timeout))
 
+	standsStill := hold != "" && !t.Stopping() || terms.Frozen
 	switch released, wasHeld := r.State.Clocks[t.UID]; {
-	case hold != "" && !t.Stopping():
+	case standsStill:
 		r.State.Clocks[t.UID] = time.Time{}
 	case wasHeld && released.IsZero():
 		r.State.Clocks[t.UID] = now
 	}
 	p := position{pod: t.Pod, tries: t.tries, terms: terms, hold: hold, began: r.Began, now: now}
 	p.clock = change.Latest(r.Began, t.created, r.State.Clocks[t.UID])
-	if hold != "" && !t.Stopping() {
+	if standsStill {
 		p.clock = now
 	}
 	if len(budgets) == 1 && !t.Stopping() {

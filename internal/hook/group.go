@@ -48,6 +48,15 @@ func (c Client) Groups(ctx context.Context) ([]Group, error) {
 	return slices.DeleteFunc(groups, func(g Group) bool { return !g.Tags.Name(c.Cluster) }), err
 }
 
+// GroupOf returns the cluster's group that has the instance, or one with no name.
+func (c Client) GroupOf(ctx context.Context, instance string) (Group, error) {
+	groups, err := c.Groups(ctx)
+	if i := slices.IndexFunc(groups, func(g Group) bool { return g.States[instance] != "" }); i >= 0 {
+		return groups[i], nil
+	}
+	return Group{}, err
+}
+
 func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalingGroupsInput) ([]Group, error) {
 	var groups []Group
 	for pages := autoscaling.NewDescribeAutoScalingGroupsPaginator(c.API, in); pages.HasMorePages(); {

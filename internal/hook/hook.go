@@ -23,7 +23,7 @@ const Terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
 // ErrClosed means that the action has been completed, or has timed out.
 var ErrClosed = errors.New("the lifecycle action is no longer open")
 
-// Action is one instance waiting on one hook.
+// Action is one instance waiting on one hook, or on none if an operator drains it by hand.
 type Action struct {
 	Instance string `json:"instance"`
 	Group    string `json:"group"`

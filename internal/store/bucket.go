@@ -35,6 +35,14 @@ type Store struct {
 	Bucket string
 }
 
+// New returns the store in a bucket.
+func New(config aws.Config, bucket string) Store {
+	return Store{Bucket: bucket, S3: s3.NewFromConfig(config, func(o *s3.Options) {
+		o.UsePathStyle = o.BaseEndpoint != nil
+		o.DisableLogOutputChecksumValidationSkipped = true
+	})}
+}
+
 // condition is what a write requires: an ETag, or one of these.
 type condition string
 

@@ -50,6 +50,7 @@ func (s *shift) intake(invocation, work context.Context) (pending bool) {
 		s.jobs[id] = s.newJob(work, *found[id])
 		jobs = append(jobs, s.jobs[id])
 	}
+	s.applyHolds(work)
 	for _, j := range jobs {
 		go func() {
 			j.run(invocation)

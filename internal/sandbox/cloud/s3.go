@@ -20,6 +20,9 @@ type object struct {
 // PutObject writes an object, as another program would.
 func (c *Cloud) PutObject(key string, body []byte) { c.do(func() { c.put(key, body) }) }
 
+// DeleteObject removes an object, as another program would.
+func (c *Cloud) DeleteObject(key string) { c.do(func() { delete(c.objects, key) }) }
+
 // Objects returns the objects whose keys have the prefix.
 func (c *Cloud) Objects(prefix string) map[string][]byte {
 	found := map[string][]byte{}

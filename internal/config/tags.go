@@ -1,0 +1,47 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// The tags by which a group overrides a setting.
+const (
+	DrainTimeoutTag = "offramp/drain-timeout"
+	OnFailureTag    = "offramp/on-failure"
+)
+
+// Overrides picks those tags out of a group's.
+func Overrides(tags map[string]string) map[string]string {
+	found := map[string]string{}
+	for key, value := range tags {
+		if key = strings.ToLower(strings.TrimSpace(key)); key == DrainTimeoutTag || key == OnFailureTag {
+			found[key] = value
+		}
+	}
+	return found
+}
+
+// With returns the settings for a group with these tags. A tag that is wrong is named, and has no effect.
+func (s Settings) With(tags map[string]string) (Settings, error) {
+	tags = Overrides(tags)
+	err := errors.Join(
+		override(tags, DrainTimeoutTag, ParseTimeout, &s.DrainTimeout),
+		override(tags, OnFailureTag, ParseOnFailure, &s.OnFailure),
+	)
+	return s, err
+}
+
+func override[T any](tags map[string]string, key string, parse func(string) (T, error), setting *T) error {
+	text, ok := tags[key]
+	if !ok {
+		return nil
+	}
+	value, err := parse(text)
+	if err != nil {
+		return fmt.Errorf("the group's tag %s is ignored: %w", key, err)
+	}
+	*setting = value
+	return nil
+}
