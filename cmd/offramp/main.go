@@ -76,6 +76,9 @@ func newRoot() *cobra.Command {
 		newInvoke(g),
 		newSandbox(g),
 		newPlan(g),
+		newStatus(g),
+		newHistory(g),
+		newReport(g),
 	)
 	return root
 }

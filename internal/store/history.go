@@ -1,0 +1,70 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/offramp/offramp/internal/departure"
+)
+
+// readers is how many records are fetched at once.
+const readers = 16
+
+// Listing is a set of records, oldest first.
+type Listing struct {
+	Records []departure.Record
+	// Unreadable has an error for each object that was left out.
+	Unreadable []error
+}
+
+// Underway reads every active record.
+func (s Store) Underway(ctx context.Context) (Listing, error) {
+	return s.readAll(ctx, activePrefix, "")
+}
+
+// History reads the finished records that were admitted at or after since.
+func (s Store) History(ctx context.Context, since time.Time) (Listing, error) {
+	return s.readAll(ctx, historyPrefix, historyPrefix+since.UTC().Format(historyTime))
+}
+
+func (s Store) readAll(ctx context.Context, prefix, after string) (l Listing, err error) {
+	etags, err := s.list(ctx, prefix, after)
+	if err != nil {
+		return l, err
+	}
+	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(etags)), func(key string) bool { return !strings.HasSuffix(key, ".json") })
+	bodies, missing := make([][]byte, len(keys)), make([]bool, len(keys))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(readers)
+	for i, key := range keys {
+		group.Go(func() (err error) {
+			bodies[i], _, err = s.get(ctx, key)
+			// It may have been archived, or have expired, since it was listed.
+			if missing[i] = errors.Is(err, ErrMissing); missing[i] {
+				return nil
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return l, err
+	}
+	for i, key := range keys {
+		switch r, err := decode(bodies[i]); {
+		case missing[i]:
+		case err != nil:
+			l.Unreadable = append(l.Unreadable, fmt.Errorf("%s: %w: %w", key, ErrUnreadable, err))
+		default:
+			l.Records = append(l.Records, r)
+		}
+	}
+	slices.SortStableFunc(l.Records, func(a, b departure.Record) int { return a.Admitted.Compare(b.Admitted) })
+	return l, nil
+}
