@@ -108,6 +108,26 @@ Parameters:
     Description: How long the stack's own bucket keeps the record of a finished departure.
     Default: 90
     MinValue: 1
+  LogRetentionDays:
+    Type: Number
+    Description: How long the function's log is kept.
+    Default: 90
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
+  AlarmTopicArn:
+    Type: String
+    Description: An SNS topic in this region that the alarms notify. If empty, they only change state.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256})?$'
+  BlockedWarningSeconds:
+    Type: Number
+    Description: The alarm for a blocked drain goes off when a blocked pod has less time left than this.
+    Default: 300
+    MinValue: 120
+  CreateDashboard:
+    Type: String
+    Description: Whether to make a CloudWatch dashboard.
+    Default: "true"
+    AllowedValues: ["true", "false"]
 
 Rules:
   OneKubeconfig:
@@ -125,6 +145,8 @@ Conditions:
   Purges: !Equals [!Ref RoutePurge, "true"]
   DeliversBinary: !And [!Condition Purges, !Equals [!Ref RoutePurgePath, ""]]
   MakesBucket: !Equals [!Ref StateBucket, ""]
+  Notifies: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  MakesDashboard: !Equals [!Ref CreateDashboard, "true"]
 
 Resources:
   Function:
@@ -199,7 +221,7 @@ Resources:
   Logs:
     Type: AWS::Logs::LogGroup
     Properties:
-      RetentionInDays: 90
+      RetentionInDays: !Ref LogRetentionDays
 
   Role:
     Type: AWS::IAM::Role
@@ -440,6 +462,151 @@ Resources:
             Condition:
               Bool:
                 aws:SecureTransport: "false"
+
+  FailedDepartureAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-failed-departure
+      AlarmDescription: An instance left with work undone, or was abandoned. See failed-departure in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: FailedDepartures
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  # One data point in three minutes is enough, so that a hand-over does not clear it.
+  BlockedDrainAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-blocked-drain
+      AlarmDescription: A blocked pod is running out of time. `offramp hold` stops its clock. See blocked-drain in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: SecondsLeft
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Minimum
+      Period: 60
+      EvaluationPeriods: 3
+      DatapointsToAlarm: 1
+      ComparisonOperator: LessThanThreshold
+      Threshold: !Ref BlockedWarningSeconds
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  GroupWithoutHookAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-group-without-hook
+      AlarmDescription: A group of the cluster lacks the hook, so its instances go undrained. See group-without-hook in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: GroupsWithoutHook
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Maximum
+      Period: 600
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: ignore
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  TickStoppedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-tick-stopped
+      AlarmDescription: Nothing resumes departures, or finds those whose events were lost. See tick-stopped in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: Ticks
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  FailedInvocationsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-failed-invocations
+      AlarmDescription: Lambda has given up on an event. See failed-invocations in offramp's docs/troubleshooting.md.
+      Namespace: AWS/SQS
+      MetricName: ApproximateNumberOfMessagesVisible
+      Dimensions:
+        - Name: QueueName
+          Value: !GetAtt FailedInvocations.QueueName
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: MakesDashboard
+    Properties:
+      # Dashboards are global, and a stack's name is unique only in its region.
+      DashboardName: !Sub ${AWS::StackName}-${AWS::Region}
+      DashboardBody: !Sub |
+        {
+          "widgets": [
+            {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+              "${FailedDepartureAlarm.Arn}",
+              "${BlockedDrainAlarm.Arn}",
+              "${GroupWithoutHookAlarm.Arn}",
+              "${TickStoppedAlarm.Arn}",
+              "${FailedInvocationsAlarm.Arn}"
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Departures", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "CONTINUE"],
+              ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "ABANDON"],
+              ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "CLOSED"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failures and forced pods", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["offramp", "FailedDepartures", "Cluster", "${ClusterName}"],
+              ["offramp", "FailedPurges", "Cluster", "${ClusterName}"],
+              ["offramp", "PodsForced", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds a step, at most", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "cordon"],
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "drain"],
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "volumes"],
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "balancers"],
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "purge"],
+              ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "complete"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Pods blocked", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["offramp", "PodsBlocked", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds left for a blocked pod", "region": "${AWS::Region}", "stat": "Minimum", "period": 60, "metrics": [
+              ["offramp", "SecondsLeft", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Routes purged", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["offramp", "RoutesPurged", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Ticks in five minutes", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+              ["offramp", "Ticks", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Groups without the hook", "region": "${AWS::Region}", "stat": "Maximum", "period": 600, "metrics": [
+              ["offramp", "GroupsWithoutHook", "Cluster", "${ClusterName}"]
+            ]}}
+          ]
+        }
 
   # It has no Name, because a change of content replaces it.
   Document:

@@ -69,9 +69,13 @@ func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) 
 	if len(e.Messages) == 1 && e.Messages[0].Request != nil {
 		return h.answer(ctx, crew, *e.Messages[0].Request)
 	}
-	actions := admit(ctx, crew, e.Messages)
+	w := worker.Worker{Crew: crew, Log: log, Store: h.store, Metrics: h.metrics, Settings: h.settings}
 	tick := slices.ContainsFunc(e.Messages, func(m event.Message) bool { return m.Tick })
-	switch w := (worker.Worker{Crew: crew, Log: log, Store: h.store}); h.settings.Mode {
+	if tick {
+		defer w.Tick(ctx, h.clients.Hooks)()
+	}
+	actions := admit(ctx, crew, e.Messages)
+	switch h.settings.Mode {
 	case config.DryRun:
 		return respond(log, e, w.DryRun(ctx, actions), false)
 	case config.Observe:
@@ -104,7 +108,7 @@ func admit(ctx context.Context, crew *departure.Crew, messages []event.Message) 
 	for i := range messages {
 		if m := &messages[i]; m.Action != nil {
 			checks.Go(func() error {
-				m.Ignored, m.Err = crew.Admit(ctx, *m.Action)
+				m.Ignored, m.Err = crew.Admit(ctx, m.Action)
 				return nil
 			})
 		}

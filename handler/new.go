@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net/http"
@@ -29,6 +30,7 @@ import (
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/metrics"
 	"github.com/offramp/offramp/internal/purge"
 	"github.com/offramp/offramp/internal/store"
 )
@@ -44,6 +46,8 @@ type Options struct {
 	AWS *aws.Config
 	// Log defaults to slog's default.
 	Log *slog.Logger
+	// Metrics, if set, gets metrics in CloudWatch's embedded format, one a line.
+	Metrics io.Writer
 	// Binaries has route-purge-amd64 and route-purge-arm64. It defaults to the executable's directory.
 	Binaries fs.FS
 	// Local makes an invocation work alone, as `sam local invoke` does by AWS_SAM_LOCAL.
@@ -60,6 +64,7 @@ type Handler struct {
 	store    *store.Store
 	aws      aws.Config
 	log      *slog.Logger
+	metrics  *metrics.Emitter
 	local    bool
 }
 
@@ -95,7 +100,8 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 	if settings.StateBucket != "" && !local {
 		records = &store.Store{S3: bucket, Bucket: settings.StateBucket}
 	}
-	return &Handler{settings: settings, store: records, local: local, aws: cfg, log: o.Log, clients: departure.Clients{
+	emitter := metrics.New(o.Metrics, settings.ClusterName)
+	return &Handler{settings: settings, store: records, local: local, aws: cfg, log: o.Log, metrics: emitter, clients: departure.Clients{
 		Hooks:   hook.Client{API: autoscaling.NewFromConfig(cfg), Cluster: settings.ClusterName, Name: settings.HookName},
 		EC2:     ec2.NewFromConfig(cfg),
 		ELB:     balancer.NewAPIs(cfg, settings.ELBRate),

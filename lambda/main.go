@@ -17,7 +17,7 @@ func main() {
 	// client-go would repeat, without a count, errors that it also returns.
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
 
-	h, err := handler.New(context.Background(), handler.Options{Environ: os.Environ(), Log: log})
+	h, err := handler.New(context.Background(), handler.Options{Environ: os.Environ(), Log: log, Metrics: os.Stdout})
 	if err != nil {
 		log.Error("could not start", "error", err)
 		os.Exit(1)

@@ -25,6 +25,7 @@ func (w Worker) alone(ctx context.Context, actions []hook.Action, tick bool, res
 	for i, a := range actions {
 		departures[i] = w.Crew.New(departure.NewRecord(a), options)
 	}
+	defer w.keepGauging(slices.Values(departures))()
 	var running sync.WaitGroup
 	for _, d := range departures {
 		running.Go(func() {

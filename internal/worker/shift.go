@@ -26,9 +26,9 @@ type shift struct {
 	jobs  map[string]*job
 	ended chan *job
 	// unreadable has the ETag of each record that is to be left alone.
-	unreadable     map[store.Key]string
-	renewed, swept time.Time
-	trouble        retry.Streak
+	unreadable             map[store.Key]string
+	renewed, swept, gauged time.Time
+	trouble                retry.Streak
 }
 
 func newShift(w Worker, holder string, leased bool, result *Result) *shift {
@@ -57,6 +57,10 @@ func (s *shift) run(ctx context.Context) {
 				return
 			}
 			continue
+		}
+		if time.Since(s.gauged) >= gaugeEvery {
+			s.gauged = time.Now()
+			s.gauge(s.departures)
 		}
 		s.pause(work, ticker.C)
 	}

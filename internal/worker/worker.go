@@ -8,8 +8,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/metrics"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/store"
 )
@@ -27,6 +29,9 @@ type Worker struct {
 	Log  *slog.Logger
 	// Store is nil for an invocation that works alone.
 	Store *store.Store
+	// Metrics is nil if nobody collects them.
+	Metrics  *metrics.Emitter
+	Settings config.Settings
 }
 
 // Result is what an invocation has done.
@@ -80,4 +85,5 @@ func (w Worker) cordon(ctx context.Context, actions []hook.Action) (wait func())
 
 func (w Worker) logReport(r report.Report) {
 	w.Log.Info("departure ended", "instance", r.Instance, "node", r.Node, "result", r.Result, "report", r)
+	w.Metrics.Departure(r)
 }

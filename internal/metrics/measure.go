@@ -1,0 +1,63 @@
+package metrics
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/report"
+)
+
+// unfinished is the result of a departure that worked alone and could not complete its hook.
+const unfinished = "UNFINISHED"
+
+// Tick says that the schedule has reached the function.
+func (e *Emitter) Tick() { e.emit(Ticks, 1, labels{}) }
+
+// Unhooked says how many of the cluster's groups lack the hook.
+func (e *Emitter) Unhooked(groups int) { e.emit(GroupsWithoutHook, float64(groups), labels{}) }
+
+// Blocked says how many pods are blocked now.
+func (e *Emitter) Blocked(pods int) { e.emit(PodsBlocked, float64(pods), labels{}) }
+
+// Due says when the time of the most pressed blocked pod, which is on that instance, is up.
+func (e *Emitter) Due(instance string, at time.Time) {
+	e.emit(SecondsLeft, seconds(time.Until(at)), labels{Instance: instance})
+}
+
+// Departure measures one that has ended.
+func (e *Emitter) Departure(r report.Report) {
+	of := labels{Instance: r.Instance}
+	e.emit(Departures, 1, labels{Instance: r.Instance, Result: cmp.Or(string(r.Result), unfinished)})
+	e.emit(FailedDepartures, count(failed(r)), of)
+	for _, s := range r.Steps {
+		if s.Status != report.Skipped && !s.Started.IsZero() && !s.Ended.IsZero() {
+			e.emit(StepSeconds, seconds(s.Ended.Sub(s.Started)), labels{Instance: r.Instance, Step: string(s.Name)})
+		}
+		if s.Pods != nil {
+			e.emit(PodsForced, float64(len(s.Pods.Forced)), of)
+		}
+		if s.Name == report.Purge && s.Status != report.Skipped {
+			e.emit(FailedPurges, count(s.Status.Bad()), of)
+		}
+		if s.Command != nil && s.Command.Summary != nil {
+			e.emit(RoutesPurged, float64(s.Command.Summary.Removed), of)
+		}
+	}
+}
+
+// failed reports whether the instance may have gone with pods, volumes or connections still on it, or is being retained.
+func failed(r report.Report) bool {
+	return r.Result != report.Continue || slices.ContainsFunc(r.Steps, func(s report.Step) bool {
+		return s.Status.Bad() && s.Name != report.Cordon && s.Name != report.Purge
+	})
+}
+
+func seconds(d time.Duration) float64 { return float64(max(d, 0).Milliseconds()) / 1000 }
+
+func count(happened bool) float64 {
+	if happened {
+		return 1
+	}
+	return 0
+}
