@@ -97,6 +97,16 @@ Parameters:
     Description: Whether to delete the Node once the hook is completed. Needs rbac/delete-node.yaml.
     Default: "false"
     AllowedValues: ["true", "false"]
+  Surge:
+    Type: String
+    Description: Whether a Deployment's only pod is replaced before it goes. Needs rbac/surge.yaml.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  SpotWarnings:
+    Type: String
+    Description: Whether a Spot interruption warning starts a departure.
+    Default: ENABLED
+    AllowedValues: [ENABLED, DISABLED]
   ElbRate:
     Type: Number
     Description: The most describe calls a second that one invocation makes to each of ELB's two APIs.
@@ -186,6 +196,7 @@ Resources:
           VOLUME_TIMEOUT: !Ref VolumeTimeout
           PURGE_TIMEOUT: !Ref PurgeTimeout
           DELETE_NODE: !Ref DeleteNode
+          SURGE: !Ref Surge
           ELB_RATE: !Ref ElbRate
           # `sam local invoke` can override only what is declared. The SDK takes empty for unset.
           AWS_ENDPOINT_URL: ""
@@ -203,6 +214,13 @@ Resources:
           Properties:
             Description: Resumes departures, and finds those whose events were lost.
             Schedule: rate(1 minute)
+        Spot:
+          Type: EventBridgeRule
+          Properties:
+            State: !Ref SpotWarnings
+            Pattern:
+              source: [aws.ec2]
+              detail-type: [EC2 Spot Instance Interruption Warning]
         Terminate:
           Type: EventBridgeRule
           Properties:
@@ -250,6 +268,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
                   - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeLoadBalancerAttributes

@@ -35,6 +35,7 @@ type grant struct {
 var (
 	machineGrant = grant{"rbac/machines.yaml", rule("cluster.x-k8s.io", "machines", "list", "watch")}
 	deleteGrant  = grant{"rbac/delete-node.yaml", rule("", "nodes", "delete")}
+	surgeGrant   = grant{"rbac/surge.yaml", append(rule("apps", "replicasets", "get"), rule("apps", "deployments", "get", "patch")...)}
 	baseGrant    = grant{"rbac.yaml", slices.Concat(
 		rule("", "nodes", "get", "list", "watch", "patch"),
 		rule("", "pods", "list", "watch", "delete"),
@@ -53,6 +54,11 @@ func (c *checker) cluster(ctx context.Context) []Finding {
 	if err == nil && c.settings.DeleteNode {
 		var more []Finding
 		more, err = review(ctx, c.Cluster, deleteGrant)
+		findings = append(findings, more...)
+	}
+	if err == nil && c.settings.Surge {
+		var more []Finding
+		more, err = review(ctx, c.Cluster, surgeGrant)
 		findings = append(findings, more...)
 	}
 	if err == nil {

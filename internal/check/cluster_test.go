@@ -13,7 +13,7 @@ import (
 )
 
 func TestTheRightsAskedAboutAreThoseOfTheManifests(t *testing.T) {
-	for _, g := range []grant{baseGrant, deleteGrant, machineGrant} {
+	for _, g := range []grant{baseGrant, deleteGrant, machineGrant, surgeGrant} {
 		manifest, err := os.ReadFile(filepath.Join("../..", g.file))
 		require.NoError(t, err)
 		var granted []right

@@ -59,6 +59,7 @@ type Settings struct {
 	VolumeTimeout              time.Duration `env:"VOLUME_TIMEOUT" envDefault:"2m"`
 	PurgeTimeout               time.Duration `env:"PURGE_TIMEOUT" envDefault:"60s"`
 	DeleteNode                 bool          `env:"DELETE_NODE" envDefault:"false"`
+	Surge                      bool          `env:"SURGE" envDefault:"false"`
 	ELBRate                    float64       `env:"ELB_RATE" envDefault:"5"`
 }
 

@@ -21,7 +21,7 @@ import (
 const labelPatience = 30 * time.Second
 
 func (d *Departure) balancers(ctx context.Context) {
-	d.run(ctx, step{name: report.Balancers, do: func(ctx context.Context, _ time.Time) report.Outcome {
+	d.run(ctx, step{name: report.Balancers, skip: d.unused, do: func(ctx context.Context, _ time.Time) report.Outcome {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		f := d.awaitFor(ctx, balancer.Margin, func(f facts) bool { return f.instance != nil })
@@ -169,7 +169,7 @@ func (d *Departure) situation() situation {
 	s := situation{
 		now: time.Now(), pods: f.pods, siblings: f.siblings,
 		moved: d.step(report.Volumes).Status.Ended(), retained: d.result() == report.Abandon,
-		began: d.step(report.Balancers).Started, deadline: d.deadline,
+		began: d.step(report.Balancers).Started, deadline: d.deadline, interrupted: d.interrupted(),
 	}
 	if d.step(report.Drain).Status.Ended() {
 		s.pods = []drain.Pod{}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -54,6 +55,9 @@ type Crew struct {
 	groups    *batch.Batcher[string, *hook.Group]
 	hooks     *batch.Batcher[string, *hook.Hook]
 
+	// pooled means that a group with a warm pool has been seen.
+	pooled atomic.Bool
+
 	mu sync.Mutex
 	// uncordoned has a channel for each node that is about to be cordoned.
 	uncordoned map[chan struct{}]bool
@@ -74,11 +78,16 @@ func NewCrew(ctx context.Context, log *slog.Logger, settings config.Settings, cl
 }
 
 // Admit checks that an action is ours and open, and returns the reason to ignore it if not.
-func (c *Crew) Admit(ctx context.Context, a hook.Action) (ignore string, err error) {
+// For a Spot warning it fills in the group and the hook.
+func (c *Crew) Admit(ctx context.Context, a *hook.Action) (ignore string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, admitPatience)
 	defer cancel()
 	err = retry.Do(ctx, c.log.With("instance", a.Instance), "checking the action", func(ctx context.Context) (err error) {
-		ignore, err = c.admit(ctx, a)
+		if a.Interrupted.IsZero() {
+			ignore, err = c.admit(ctx, *a)
+		} else {
+			ignore, err = c.admitWarning(ctx, a)
+		}
 		return err
 	})
 	return ignore, err
@@ -115,6 +124,9 @@ func (c *Crew) admit(ctx context.Context, a hook.Action) (ignore string, err err
 
 // LetGo completes an action with no departure.
 func (c *Crew) LetGo(ctx context.Context, a hook.Action) error {
+	if !a.Interrupted.IsZero() {
+		return nil // a Spot warning has none
+	}
 	_, err := c.clients.Hooks.Finish(ctx, c.log.With("instance", a.Instance), a, report.Continue)
 	return err
 }
@@ -125,6 +137,10 @@ func (c *Crew) Waiting(ctx context.Context, known func(instance string) bool) ([
 	groups, err := c.clients.Hooks.Groups(ctx)
 	var waiting []hook.Action
 	for _, g := range groups {
+		if g.HasPool {
+			c.pooled.Store(true)
+			err = errors.Join(err, c.clients.Hooks.AddPool(ctx, g))
+		}
 		candidates := slices.DeleteFunc(c.clients.Hooks.Waiting(g), func(a hook.Action) bool { return known(a.Instance) })
 		if len(candidates) == 0 {
 			continue

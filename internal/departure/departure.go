@@ -119,6 +119,9 @@ func (d *Departure) open(ctx context.Context, closed context.CancelCauseFunc) (c
 	if d.action.Hook == "" {
 		return until(ctx, time.Time{})
 	}
+	if d.interrupted() {
+		return d.race(ctx)
+	}
 	hooks, record := d.crew.clients.Hooks, d.Record()
 	early, cancel := until(ctx, d.options.Deadline)
 	defer cancel()

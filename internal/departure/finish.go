@@ -46,8 +46,8 @@ func (d *Departure) whyNoPurge(f facts) string {
 	switch {
 	case d.policy.RoutePurgeDocument == "":
 		return d.crew.purger.Unavailable("")
-	case f.dead() != "":
-		return f.dead()
+	case f.dead() != "", d.unused(f) != "":
+		return cmp.Or(f.dead(), d.unused(f))
 	case d.result() == report.Abandon:
 		return "the instance is being retained, and needs its routes"
 	case drained.Status != report.Done && drained.Reason != noNode,
@@ -75,6 +75,10 @@ func (d *Departure) complete(ctx context.Context) {
 	if d.action.Hook == "" && ctx.Err() == nil {
 		d.run(ctx, step{name: report.Complete, skip: func(facts) string { return "there is no hook" }})
 		d.write(func(r *Record) { r.Report.Result = report.NoHook })
+		return
+	}
+	if d.interrupted() {
+		d.completeInterrupted(ctx)
 		return
 	}
 	result := d.result()

@@ -24,13 +24,15 @@ const (
 
 func (d *Departure) cordon(ctx context.Context) {
 	defer d.cordoned()
-	ctx, cancel := until(ctx, d.leaving(balancerReserve, 3))
+	ctx, cancel := until(ctx, withLastLook(d.leaving(balancerReserve, 3)))
 	defer cancel()
 	d.run(ctx, step{
 		name: report.Cordon, timeout: d.policy.DrainTimeout, skip: facts.noNode,
 		do: func(ctx context.Context, began time.Time) report.Outcome {
 			node, err := d.node(ctx)
-			if err == nil {
+			if err == nil && d.action.Survives && d.action.Hook != "" {
+				err = d.mark(ctx, "the cordon", began, node.Park)
+			} else if err == nil {
 				err = d.mark(ctx, "the cordon", began, node.Cordon)
 			}
 			switch {
@@ -73,11 +75,11 @@ func (d *Departure) mark(ctx context.Context, what string, began time.Time, patc
 // onNode wraps a step that needs the Node, and the verdict of its Machine.
 func (d *Departure) onNode(do func(context.Context, *drain.Node, time.Time) report.Outcome) func(context.Context, time.Time) report.Outcome {
 	return func(ctx context.Context, began time.Time) report.Outcome {
-		patience := change.Latest(d.step(report.Cordon).Started.Add(d.policy.DrainTimeout), time.Now().Add(lastLook))
+		patience := d.step(report.Cordon).Started.Add(d.policy.DrainTimeout)
 		if d.step(report.Cordon).Status == report.Done {
 			patience = time.Now().Add(d.policy.DrainTimeout) // an earlier invocation had the Node
 		}
-		search, cancel := until(ctx, change.Earliest(patience, d.leaving(balancerReserve, 3)))
+		search, cancel := until(ctx, withLastLook(change.Earliest(patience, d.leaving(balancerReserve, 3))))
 		defer cancel()
 		node, err := d.node(search)
 		if err != nil {
@@ -137,7 +139,8 @@ func (d *Departure) terms(pods []drain.Pod) drain.Terms {
 
 func (d *Departure) baseTerms(f facts) drain.Terms {
 	// Nobody wants a dead instance retained.
-	return drain.Terms{Timeout: d.policy.DrainTimeout, Dead: f.silent(), Frozen: d.held(), Force: d.policy.OnFailure == config.Continue || f.dead() != ""}
+	force := d.policy.OnFailure == config.Continue || f.dead() != ""
+	return drain.Terms{Timeout: d.policy.DrainTimeout, Force: force, Dead: f.silent(), Frozen: d.held(), Shorten: d.interrupted(), Surge: d.policy.Surge}
 }
 
 func (d *Departure) volumes(ctx context.Context) {

@@ -23,6 +23,8 @@ type situation struct {
 	siblings map[types.UID]bool
 	// moved means that the work in Kubernetes is over, and retained that the instance will outlive the hook.
 	moved, retained bool
+	// interrupted means that the instance is being taken away, and no balancer may count on it.
+	interrupted bool
 	// began is the start of the balancers' step, and deadline the departure's, if it has one.
 	began, deadline time.Time
 }
@@ -74,7 +76,7 @@ func decide(s situation) order {
 // needed reports whether the balancer would have nowhere to send requests without this instance.
 func (s situation) needed(seat balancer.Seat) bool {
 	switch {
-	case !seat.Serving || seat.Stays:
+	case !seat.Serving || seat.Stays || s.interrupted:
 		return false
 	case s.retained:
 		return true

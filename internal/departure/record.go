@@ -37,7 +37,7 @@ func NewRecord(a hook.Action) Record {
 
 // Validate checks a record that has been read back.
 func (r Record) Validate() error {
-	if r.Version < 1 || r.Action.Instance == "" || r.Action.Group == "" || r.Action.Hook == "" {
+	if r.Version < 1 || r.Action.Instance == "" || r.Action.Group == "" && r.Action.Interrupted.IsZero() || r.Action.Hook == "" {
 		return errors.New("its version or its action is missing")
 	}
 	for _, s := range report.New("", "").Steps {

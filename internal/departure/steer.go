@@ -15,7 +15,7 @@ import (
 // SetHeld puts an operator's hold in force, or lifts it. A held departure evicts
 // and deregisters as usual, but forces, purges and completes nothing.
 func (d *Departure) SetHeld(held bool) {
-	if d.held() == held {
+	if d.held() == held || d.interrupted() {
 		return
 	}
 	d.write(func(r *Record) { r.Held = held })
@@ -26,7 +26,7 @@ func (d *Departure) SetHeld(held bool) {
 func (d *Departure) held() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.record.Held
+	return d.record.Held && !d.interrupted()
 }
 
 func (d *Departure) awaitRelease(ctx context.Context) {
@@ -35,7 +35,7 @@ func (d *Departure) awaitRelease(ctx context.Context) {
 
 // readGroup applies the settings in the group's tags: as they are now, or else as they were last seen.
 func (d *Departure) readGroup(parent context.Context) {
-	if d.action.Group == "" {
+	if d.action.Group == "" || d.interrupted() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(parent, readPatience)

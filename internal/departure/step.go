@@ -17,6 +17,13 @@ import (
 // lastLook is what a resumed step gets, even if its time ran out between invocations.
 const lastLook = 5 * time.Second
 
+func withLastLook(deadline time.Time) time.Time {
+	if deadline.IsZero() {
+		return deadline
+	}
+	return change.Latest(deadline, time.Now().Add(lastLook))
+}
+
 // step is one row of the departure's table.
 type step struct {
 	name report.Name
@@ -44,7 +51,7 @@ func (d *Departure) run(ctx context.Context, s step) {
 	var deadline time.Time
 	if s.timeout > 0 {
 		if deadline = began.Add(s.timeout); before.Status == report.Running {
-			deadline = change.Latest(deadline, time.Now().Add(lastLook))
+			deadline = withLastLook(deadline)
 		}
 	}
 	timed, cancel := until(ctx, deadline)

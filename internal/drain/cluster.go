@@ -8,6 +8,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,8 @@ type Cluster struct {
 	scans  *batch.Batcher[string, *Node]
 	slots  chan struct{}
 	ledger ledger
+	// noSurgeRights means that Deployments have been found unreadable.
+	noSurgeRights atomic.Bool
 
 	budgets     shared[budget]
 	services    shared[service]
@@ -113,6 +116,23 @@ func (c *Cluster) scan(ctx context.Context, instances []string) (map[string]*Nod
 		},
 	}.List(ctx)
 	return found, err
+}
+
+// Parked returns, by instance, the Nodes that were drained for a warm pool.
+func (c *Cluster) Parked(ctx context.Context) (map[string]*Node, error) {
+	client, err := c.access.Client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	parked := map[string]*Node{}
+	_, err = kube.Query[*corev1.NodeList, *corev1.Node, struct{}]{
+		What: "nodes", Client: client, From: client.Core.Nodes(), Labels: parkedLabel,
+		Keep: func(n *corev1.Node) (struct{}, bool) {
+			parked[InstanceOf(n)] = c.node(client, n)
+			return struct{}{}, false
+		},
+	}.List(ctx)
+	return parked, err
 }
 
 func (c *Cluster) node(client *kube.Client, n *corev1.Node) *Node {

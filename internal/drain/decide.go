@@ -19,6 +19,10 @@ type Terms struct {
 	Deadline time.Time
 	// Force allows deleting a blocked pod, in time for it to stop cleanly.
 	Force bool
+	// Shorten cuts the grace period of every pod to fit the deadline.
+	Shorten bool
+	// Surge replaces the only pod of a Deployment before it goes, unless the Deployment says otherwise.
+	Surge bool
 	// Frozen stops every clock, and forces nothing. The clocks start afresh when it is lifted.
 	Frozen bool
 	// Dead says why the node will never confirm a pod's end. Each pod then gets one eviction and no wait.
@@ -163,10 +167,16 @@ func (p position) lastCall() time.Time {
 	return p.began.Add(max(span-p.pod.Grace-overdue, span/2))
 }
 
-// forcedGrace is the pod's grace period, cut to fit. It is never zero, which
+// grace is the pod's grace period, cut to fit. A cut never leaves zero, which
 // would free the pod's name while its processes still run.
-func (p position) forcedGrace() time.Duration {
-	grace := min(p.pod.Grace, p.terms.Timeout/2)
+func (p position) grace(what action) time.Duration {
+	grace := p.pod.Grace
+	switch {
+	case what == force:
+		grace = min(grace, p.terms.Timeout/2)
+	case !p.terms.Shorten:
+		return grace
+	}
 	if !p.terms.Deadline.IsZero() {
 		grace = min(grace, p.terms.Deadline.Sub(p.now)-time.Second)
 	}

@@ -129,6 +129,15 @@ func (r *run) pass(ctx context.Context, pods kube.View[Pod], budgets kube.View[b
 			}
 			hold = GoesLast
 		}
+		if hold == "" {
+			var until time.Time
+			var known bool
+			if hold, until, known = r.replacing(ctx, t, p.terms, now); !known {
+				p.over, settled, ordinaryRemain = false, false, ordinaryRemain || !t.Critical
+				continue
+			}
+			p.wake = change.Earliest(p.wake, until)
+		}
 		at := r.position(t, hold, p.terms, covering(budgets.Items, t.Pod), now)
 		m := decide(at)
 		switch m.action {
@@ -186,6 +195,9 @@ func (r *run) describe(leaving []*tracked) []Pod {
 
 func (r *run) outcome(p pass) report.Outcome {
 	did := "evicted " + report.Count(len(r.State.Pods.Evicted), "pod")
+	if surged := r.State.Pods.Surged; len(surged) > 0 {
+		did += ", had " + report.Count(len(surged), "pod") + " replaced first"
+	}
 	if forced := r.State.Pods.Forced; len(forced) > 0 {
 		var names []string
 		for _, pod := range forced {

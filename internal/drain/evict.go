@@ -32,13 +32,17 @@ type answer struct {
 	after time.Duration
 }
 
-func (n *Node) evict(ctx context.Context, p Pod, budgets []budget) answer {
+func (n *Node) evict(ctx context.Context, p Pod, grace time.Duration, budgets []budget) answer {
+	options := metav1.NewPreconditionDeleteOptions(string(p.UID))
+	if grace < p.Grace {
+		options.GracePeriodSeconds = new(int64(grace.Seconds()))
+	}
 	// The typed call would sit out a Retry-After up to ten times, unseen.
 	err := n.client.Core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("eviction").
 		MaxRetries(0).
 		Body(&policyv1.Eviction{
 			ObjectMeta:    metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name},
-			DeleteOptions: metav1.NewPreconditionDeleteOptions(string(p.UID)),
+			DeleteOptions: options,
 		}).Do(ctx).Error()
 	return interpret("evicted", n.client.Explain(ctx, err), budgets)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -58,6 +59,16 @@ func (n *Node) Forecast(ctx context.Context, terms Terms) ([]Forecast, error) {
 			f.Fate, f.Reason, f.Takes = report.Blocks, m.why, terms.Timeout
 			if !m.forceAt.IsZero() {
 				f.Reason += fmt.Sprintf("; if that lasts, it is deleted after %s", m.forceAt.Sub(now))
+			}
+		}
+		if p.maySurge(terms) {
+			switch s, err := n.assess(ctx, p, terms.Surge); {
+			case err != nil:
+				return nil, err
+			case s.wanted && s.obstacle == "":
+				f.Fate, f.Takes, f.Reason = report.Goes, min(p.Grace, terms.Timeout), "is replaced first, by a rolling restart of its Deployment"
+			case s.wanted:
+				f.Reason = strings.TrimPrefix(f.Reason+"; gets no surge: "+s.obstacle, "; ")
 			}
 		}
 		if terms.Dead != "" {

@@ -22,6 +22,9 @@ const (
 	// Marks is the annotation that lists what offramp, and nobody else, did to a Node.
 	Marks = "offramp/marks"
 
+	// parkedLabel lets a tick find, in one small list, the Nodes whose instances may come back.
+	parkedLabel = "offramp/parked"
+
 	markCordon = "cordon"
 	markLabel  = "label"
 	// markLabelOverFalse is a label that replaced the value "false".
@@ -56,8 +59,16 @@ func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotation
 func isOurs(t corev1.Taint) bool { return t.Key == Taint }
 
 // Cordon makes the node unschedulable and taints it, in one patch.
-func (n *Node) Cordon(ctx context.Context) error {
+func (n *Node) Cordon(ctx context.Context) error { return n.cordon(ctx, false) }
+
+// Park is Cordon for a node that is bound for a warm pool.
+func (n *Node) Park(ctx context.Context) error { return n.cordon(ctx, true) }
+
+func (n *Node) cordon(ctx context.Context, park bool) error {
 	return n.patch(ctx, "cordoning", func(node *corev1.Node, p *nodePatch) bool {
+		if park && node.Labels[parkedLabel] == "" {
+			p.Metadata.Labels = map[string]*string{parkedLabel: new("true")}
+		}
 		if !node.Spec.Unschedulable {
 			p.Spec.Unschedulable = new(true)
 			p.remember(node, markCordon)
@@ -65,7 +76,7 @@ func (n *Node) Cordon(ctx context.Context) error {
 		if !slices.ContainsFunc(node.Spec.Taints, isOurs) {
 			p.Spec.Taints = new(append(node.Spec.Taints, corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule}))
 		}
-		return p.Spec.Unschedulable != nil || p.Spec.Taints != nil
+		return p.Spec.Unschedulable != nil || p.Spec.Taints != nil || p.Metadata.Labels != nil
 	})
 }
 
@@ -95,16 +106,17 @@ func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
 		if slices.ContainsFunc(node.Spec.Taints, isOurs) {
 			p.Spec.Taints, removed = new(slices.DeleteFunc(node.Spec.Taints, isOurs)), append(removed, "the taint")
 		}
+		p.Metadata.Labels = map[string]*string{parkedLabel: nil}
 		for mark, before := range map[string]*string{markLabel: nil, markLabelOverFalse: new("false")} {
 			if slices.Contains(marks, mark) {
-				p.Metadata.Labels = map[string]*string{corev1.LabelNodeExcludeBalancers: before}
+				p.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = before
 			}
 		}
-		if p.Metadata.Labels != nil {
+		if len(p.Metadata.Labels) > 1 {
 			removed = append(removed, "the label")
 		}
 		p.Metadata.Annotations = map[string]*string{Marks: nil}
-		return len(removed) > 0
+		return len(removed) > 0 || node.Labels[parkedLabel] != ""
 	})
 	return removed, err
 }

@@ -37,6 +37,7 @@ type Pod struct {
 
 	labels         map[string]string
 	controller     types.UID
+	replicaSet     string
 	created        time.Time
 	addresses      []string
 	claims         []string
@@ -75,7 +76,9 @@ func newPod(p *corev1.Pod) Pod {
 		pod.Grace = secondsOf(*seconds)
 	}
 	if owner := metav1.GetControllerOf(p); owner != nil {
-		pod.controller = owner.UID
+		if pod.controller = owner.UID; owner.Kind == "ReplicaSet" {
+			pod.replicaSet = owner.Name
+		}
 	}
 	if p.DeletionTimestamp != nil {
 		pod.killAt, pod.toldAt = p.DeletionTimestamp.Time, p.DeletionTimestamp.Time

@@ -28,6 +28,7 @@ type State struct {
 func (s State) clone() State {
 	c := State{Pods: s.Pods, Clocks: map[types.UID]time.Time{}, Budgets: map[string]time.Time{}, Addresses: slices.Clone(s.Addresses)}
 	c.Pods.Evicted, c.Pods.Forced = slices.Clone(s.Pods.Evicted), slices.Clone(s.Pods.Forced)
+	c.Pods.Surged, c.Pods.NotSurged = slices.Clone(s.Pods.Surged), slices.Clone(s.Pods.NotSurged)
 	maps.Copy(c.Clocks, s.Clocks)
 	maps.Copy(c.Budgets, s.Budgets)
 	return c

@@ -29,6 +29,9 @@ type tracked struct {
 	budgets []budget
 	// asked is how the pod and its budgets stood at the last eviction.
 	asked string
+	// surge is nil until it is known, and asking means that it is being found out.
+	surge  *surge
+	asking bool
 }
 
 func inOrder(a, b *tracked) int {
@@ -94,9 +97,10 @@ func (r *run) position(t *tracked, hold string, terms Terms, budgets []budget, n
 
 	standsStill := hold != "" && !t.Stopping() || terms.Frozen
 	switch released, wasHeld := r.State.Clocks[t.UID]; {
-	case standsStill:
+	case terms.Frozen, standsStill && !wasHeld:
+		// A pod that has been let go keeps its clock, since every hand-over holds it again for a moment.
 		r.State.Clocks[t.UID] = time.Time{}
-	case wasHeld && released.IsZero():
+	case wasHeld && released.IsZero() && !standsStill:
 		r.State.Clocks[t.UID] = now
 	}
 	p := position{pod: t.Pod, tries: t.tries, terms: terms, hold: hold, began: r.Began, now: now}
@@ -144,9 +148,9 @@ func (r *run) request(ctx context.Context, t *tracked, at position, what action,
 			return
 		}
 		if what == evict {
-			a = r.node.evict(ctx, pod, budgets)
+			a = r.node.evict(ctx, pod, at.grace(what), budgets)
 		} else {
-			a = r.node.delete(ctx, pod, at.forcedGrace())
+			a = r.node.delete(ctx, pod, at.grace(what))
 		}
 		<-r.node.cluster.slots
 		select {
@@ -175,9 +179,8 @@ func (r *run) answered(t *tracked, at position, what action, a answer, budgetsWa
 		return
 	}
 
-	grace := t.Grace
+	grace := at.grace(what)
 	if what == force {
-		grace = at.forcedGrace()
 		why := decide(at).why
 		r.State.Pods.Forced = append(r.State.Pods.Forced, report.Pod{Name: t.String(), Reason: why})
 		r.Log.Warn("deleted a blocked pod", "pod", t.String(), "grace", grace.String(), "reason", why)

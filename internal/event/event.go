@@ -127,6 +127,8 @@ func (e envelope) open(depth int) (Message, error) {
 		return unwrap("Message", e.Message, depth+1)
 	case is(e.DetailType, "EC2 Instance-terminate Lifecycle Action"):
 		return e.detail()
+	case is(e.DetailType, "EC2 Spot Instance Interruption Warning"):
+		return e.spot()
 	case is(e.DetailType, "Scheduled Event"):
 		return Message{Tick: true}, nil
 	case e.DetailType != "":
@@ -169,7 +171,7 @@ func (n notification) sent() (time.Time, error) {
 	return time.Time{}, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
 }
 
-func unmarshal[T envelope | record | notification](data []byte, into *T) error {
+func unmarshal[T envelope | record | notification | interruption](data []byte, into *T) error {
 	data = bytes.TrimSpace(text.UTF8(data))
 	if !bytes.HasPrefix(data, []byte("{")) {
 		return errors.New("not a JSON object")

@@ -218,8 +218,7 @@ func FuzzDecode(f *testing.F) {
 			require.True(t, strings.HasPrefix(m.Action.Instance, "i-"))
 			require.Contains(t, []int{10, 19}, len(m.Action.Instance))
 			require.Contains(t, []int{0, 36}, len(m.Action.Token))
-			require.NotEmpty(t, m.Action.Group)
-			require.NotEmpty(t, m.Action.Hook)
+			require.NotEqual(t, m.Action.Group != "" && m.Action.Hook != "", !m.Action.Interrupted.IsZero(), "an action is a hook's or a Spot warning's")
 		}
 	})
 }

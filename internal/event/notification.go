@@ -52,6 +52,7 @@ func (n notification) message() (Message, error) {
 		Token:    strings.ToLower(strings.TrimSpace(n.LifecycleActionToken)),
 		Began:    sent,
 		Survives: is(n.Destination, "WarmPool"),
+		Pooled:   is(n.Origin, "WarmPool"),
 	}
 	if a.Token != "" && !token.MatchString(a.Token) {
 		return Message{}, invalid("LifecycleActionToken", a.Token, "36 characters long")

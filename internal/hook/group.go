@@ -20,6 +20,8 @@ type Group struct {
 	Tags tags.Set
 	// States has each instance's lifecycle state.
 	States map[string]string
+	// HasPool means that it has a warm pool, whose instances are not in States until AddPool.
+	HasPool bool
 }
 
 // Hook is a lifecycle hook's settings.
@@ -65,7 +67,7 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 			return nil, fmt.Errorf("describing groups: %w", err)
 		}
 		for _, g := range page.AutoScalingGroups {
-			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}}
+			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}, HasPool: g.WarmPoolConfiguration != nil}
 			for _, tag := range g.Tags {
 				group.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 			}
@@ -76,6 +78,20 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 		}
 	}
 	return groups, nil
+}
+
+// AddPool adds the instances that are in the group's warm pool, or on their way there.
+func (c Client) AddPool(ctx context.Context, g Group) error {
+	for pages := autoscaling.NewDescribeWarmPoolPaginator(c.API, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &g.Name}); pages.HasMorePages(); {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return fmt.Errorf("describing the warm pool of %s: %w", g.Name, err)
+		}
+		for _, i := range page.Instances {
+			g.States[aws.ToString(i.InstanceId)] = string(i.LifecycleState)
+		}
+	}
+	return nil
 }
 
 // Hooks returns a group's terminate hooks, ours or not.
@@ -112,9 +128,9 @@ func (c Client) Hook(ctx context.Context, group string) (*Hook, error) {
 func (c Client) Waiting(g Group) []Action {
 	var actions []Action
 	for id, state := range g.States {
-		survives := strings.HasPrefix(state, "Warmed:Pending")
-		if survives || state == "Terminating:Wait" || state == "Warmed:Terminating:Wait" {
-			actions = append(actions, Action{Instance: id, Group: g.Name, Hook: c.Name, Survives: survives})
+		survives, pooled := strings.HasPrefix(state, "Warmed:Pending"), state == "Warmed:Terminating:Wait"
+		if survives || pooled || state == "Terminating:Wait" {
+			actions = append(actions, Action{Instance: id, Group: g.Name, Hook: c.Name, Survives: survives, Pooled: pooled})
 		}
 	}
 	slices.SortFunc(actions, func(a, b Action) int { return strings.Compare(a.Instance, b.Instance) })

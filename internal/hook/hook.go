@@ -33,11 +33,16 @@ type Action struct {
 	Began time.Time `json:"began,omitzero"`
 	// Survives means that the instance is bound for a warm pool.
 	Survives bool `json:"survives,omitempty"`
+	// Pooled means that it is being removed from one.
+	Pooled bool `json:"pooled,omitempty"`
+	// Interrupted is when EC2 will take a Spot instance, whatever any hook says.
+	Interrupted time.Time `json:"interrupted,omitzero"`
 }
 
 // API is the part of Auto Scaling that the function calls.
 type API interface {
 	autoscaling.DescribeAutoScalingGroupsAPIClient
+	autoscaling.DescribeWarmPoolAPIClient
 	DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeLifecycleHooksOutput, error)
 	RecordLifecycleActionHeartbeat(context.Context, *autoscaling.RecordLifecycleActionHeartbeatInput, ...func(*autoscaling.Options)) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error)
 	CompleteLifecycleAction(context.Context, *autoscaling.CompleteLifecycleActionInput, ...func(*autoscaling.Options)) (*autoscaling.CompleteLifecycleActionOutput, error)

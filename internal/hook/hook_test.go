@@ -32,6 +32,7 @@ var (
 type options = func(*autoscaling.Options)
 
 type stub struct {
+	autoscaling.DescribeWarmPoolAPIClient
 	groups              []types.AutoScalingGroup
 	hooks               []types.LifecycleHook
 	groupsErr, hooksErr error
@@ -130,7 +131,7 @@ func TestWaitingListsThoseThatWaitToLeave(t *testing.T) {
 	assert.Equal(t, []hook.Action{
 		{Instance: "i-1", Group: "workers", Hook: "offramp"},
 		{Instance: "i-2", Group: "workers", Hook: "offramp", Survives: true},
-		{Instance: "i-3", Group: "workers", Hook: "offramp"},
+		{Instance: "i-3", Group: "workers", Hook: "offramp", Pooled: true},
 	}, stub{}.client().Waiting(hook.Group{Name: "workers", States: map[string]string{
 		"i-1": "Terminating:Wait", "i-2": "Warmed:Pending:Wait", "i-3": "Warmed:Terminating:Wait",
 		"i-4": "InService", "i-5": "Pending:Wait", "i-6": "Terminating:Proceed",

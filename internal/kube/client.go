@@ -10,6 +10,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/dynamic"
+	appsv1 "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
@@ -26,6 +27,7 @@ type Client struct {
 	Core    corev1.CoreV1Interface
 	Policy  policyv1.PolicyV1Interface
 	Storage storagev1.StorageV1Interface
+	Apps    appsv1.AppsV1Interface
 	Dynamic dynamic.Interface
 	// Authorization tells which rights we have.
 	Authorization authorizationv1.AuthorizationV1Interface
@@ -47,6 +49,9 @@ func newClient(config *rest.Config) (*Client, error) {
 	}
 	c := &Client{Host: config.Host}
 	if c.Core, err = corev1.NewForConfigAndClient(config, shared); err != nil {
+		return nil, err
+	}
+	if c.Apps, err = appsv1.NewForConfigAndClient(config, shared); err != nil {
 		return nil, err
 	}
 	if c.Policy, err = policyv1.NewForConfigAndClient(config, shared); err != nil {

@@ -10,6 +10,9 @@ import (
 // Pods is the drain's details. Pods are named namespace/name.
 type Pods struct {
 	Evicted []string `json:"evicted,omitempty"`
+	// Surged pods were replaced by their Deployment before they went. NotSurged ones were meant to be.
+	Surged    []string `json:"surged,omitempty"`
+	NotSurged []Pod    `json:"not_surged,omitempty"`
 	// Forced pods were deleted past a budget or a marker.
 	Forced  []Pod `json:"forced,omitempty"`
 	Blocked []Pod `json:"blocked,omitempty"`

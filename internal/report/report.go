@@ -21,6 +21,8 @@ const (
 	Abandon  Result = "ABANDON"
 	// Closed means that the action timed out, or that somebody else completed it.
 	Closed Result = "CLOSED"
+	// Interrupted ends a Spot interruption for which no hook was there to complete.
+	Interrupted Result = "INTERRUPTED"
 	// NoHook ends a departure that an operator ran by hand.
 	NoHook Result = "NO_HOOK"
 )

@@ -23,13 +23,14 @@ const (
 
 // pod is a pod's processes. It is guarded by the world's lock.
 type pod struct {
-	uid                      types.UID
-	app                      string
-	node                     *Node
-	started, stopping, ended bool
+	uid  types.UID
+	app  string
+	node *Node
+	// A pod listens before its kubelet has told the cluster that it has started.
+	listening, started, stopping, ended bool
 }
 
-func (p *pod) serving() bool { return p.started && !p.stopping && p.alive() }
+func (p *pod) serving() bool { return p.listening && !p.stopping && p.alive() }
 func (p *pod) alive() bool   { return !p.ended && !p.node.off }
 
 // startKubelets acts for every node, as a client of whichever control plane the world has.
@@ -119,6 +120,7 @@ func (w *World) start(p *pod, object *corev1.Pod) {
 	var address string
 	w.locked(func() {
 		w.serial++
+		p.listening = true
 		address = fmt.Sprintf("100.64.%d.%d", w.serial/256%256, w.serial%256)
 	})
 	status := fmt.Sprintf(`{"status":{"phase":"Running","startTime":%q,"podIP":%q,"podIPs":[{"ip":%[2]q}],"conditions":[{"type":"Ready","status":"True"}]}}`,

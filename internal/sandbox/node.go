@@ -129,6 +129,19 @@ func (n *Node) ScaleIn() []byte {
 	return nil
 }
 
+// Interrupt returns a Spot warning for the instance, which dies two minutes later.
+func (n *Node) Interrupt() []byte {
+	time.AfterFunc(2*time.Minute, func() { n.world.Cloud.Crash(n.Instance) })
+	return fmt.Appendf(nil, `{"source":"aws.ec2","detail-type":"EC2 Spot Instance Interruption Warning","time":%q,"detail":{"instance-id":%q,"instance-action":"terminate"}}`,
+		time.Now().UTC().Format(time.RFC3339), n.Instance)
+}
+
+// Return brings the instance back from its warm pool, with its routes.
+func (n *Node) Return() {
+	n.world.locked(func() { n.purged = false })
+	n.world.Cloud.PutInService(n.Instance)
+}
+
 // EventBridge wraps a notification as EventBridge does.
 func EventBridge(n cloud.Notification) []byte {
 	sent := n.Time

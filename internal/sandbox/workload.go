@@ -93,7 +93,8 @@ func (n *Node) Bind(spec Pod) {
 // Volume is the name of a pod's volume, and of its attachment.
 func (w *World) Volume(pod string) string { return "pv-" + w.Namespace + "-" + pod }
 
-func (w *World) attach(n *Node, pod string) {
+// AddClaim adds a claim, named after its pod, to a volume that one node can attach.
+func (w *World) AddClaim(pod string) {
 	_, err := w.Core.PersistentVolumeClaims(w.Namespace).Create(w.ctx, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: pod},
 		Spec: corev1.PersistentVolumeClaimSpec{
@@ -102,7 +103,11 @@ func (w *World) attach(n *Node, pod string) {
 		},
 	}, metav1.CreateOptions{})
 	w.check(err)
-	_, err = w.Storage.VolumeAttachments().Create(w.ctx, &storagev1.VolumeAttachment{
+}
+
+func (w *World) attach(n *Node, pod string) {
+	w.AddClaim(pod)
+	_, err := w.Storage.VolumeAttachments().Create(w.ctx, &storagev1.VolumeAttachment{
 		ObjectMeta: metav1.ObjectMeta{Name: w.Volume(pod)},
 		Spec: storagev1.VolumeAttachmentSpec{
 			Attacher: "ebs.csi.aws.com", NodeName: n.Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new(w.Volume(pod))},
@@ -160,7 +165,7 @@ func (w *World) AddBudget(b Budget) {
 func (w *World) Ready(app string) (n int) {
 	w.locked(func() {
 		for _, p := range w.pods {
-			if p.app == app && p.serving() {
+			if p.app == app && p.started && p.serving() {
 				n++
 			}
 		}

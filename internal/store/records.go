@@ -9,7 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/text"
 )
@@ -17,6 +19,7 @@ import (
 const (
 	activePrefix  = "active/"
 	historyPrefix = "history/"
+	warningTime   = ".spot-20060102T150405Z"
 	historyTime   = "20060102T150405.000Z"
 )
 
@@ -42,18 +45,38 @@ func (k Key) Instance() string {
 
 // Active returns the ETag of each record under way.
 func (s Store) Active(ctx context.Context) (map[Key]string, error) {
+	active, _, err := s.Survey(ctx)
+	return active, err
+}
+
+// Survey is Active, and from the same call the time at which each warned Spot instance will be taken.
+func (s Store) Survey(ctx context.Context) (active map[Key]string, interrupted map[string]time.Time, err error) {
 	etags, err := s.list(ctx, activePrefix, "")
-	active := make(map[Key]string, len(etags))
+	active, interrupted = make(map[Key]string, len(etags)), map[string]time.Time{}
 	for key, etag := range etags {
-		if strings.HasSuffix(key, ".json") {
+		id := Key(key).Instance()
+		if at, err := time.Parse(warningTime, strings.TrimPrefix(key, activePrefix+id)); err == nil {
+			interrupted[id] = change.Latest(interrupted[id], at)
+		} else if strings.HasSuffix(key, ".json") {
 			active[Key(key)] = etag
 		}
 	}
-	return active, err
+	return active, interrupted, err
+}
+
+// warningKey is that of an object whose name tells the worker of a Spot warning,
+// even if the instance has a record already, which only the worker may change.
+func warningKey(a hook.Action) string {
+	return activePrefix + a.Instance + a.Interrupted.UTC().Format(warningTime)
 }
 
 // Add writes a record, unless one is there.
 func (s Store) Add(ctx context.Context, key Key, r departure.Record) error {
+	if !r.Action.Interrupted.IsZero() {
+		if _, err := put(ctx, s, warningKey(r.Action), r.Action, always); err != nil {
+			return err
+		}
+	}
 	_, err := put(ctx, s, string(key), r, absent)
 	if errors.Is(err, errChanged) {
 		// Another write may only have been under way, and may yet fail.
@@ -118,6 +141,11 @@ func (s Store) Archive(ctx context.Context, key Key, r departure.Record) error {
 	name := historyPrefix + r.Admitted.UTC().Format(historyTime) + "-" + r.Action.Instance + ".json"
 	if _, err := put(ctx, s, name, r, c); err != nil && !lostRace(err) {
 		return err
+	}
+	if !r.Action.Interrupted.IsZero() {
+		if err := s.delete(ctx, warningKey(r.Action), always); err != nil {
+			return err
+		}
 	}
 	stored, etag, err := s.Load(ctx, key)
 	switch {

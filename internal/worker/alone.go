@@ -17,6 +17,7 @@ func (w Worker) alone(ctx context.Context, actions []hook.Action, tick bool, res
 	options := departure.Options{Deadline: closing(ctx), Confirmed: true}
 	others := w.sweep(ctx, among(actions))
 	if tick {
+		w.Crew.Welcome(ctx)
 		actions, others = slices.Concat(actions, others), nil
 	}
 	defer w.cordon(ctx, others)()

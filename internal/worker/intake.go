@@ -21,9 +21,10 @@ type candidate struct {
 // intake starts every departure that isn't running. It reports whether a record may be left that it could not get at.
 func (s *shift) intake(invocation, work context.Context) (pending bool) {
 	var active map[store.Key]string
+	var interrupted map[string]time.Time
 	if s.leased {
 		var err error
-		if active, err = s.Store.Active(work); !s.failed(err) {
+		if active, interrupted, err = s.Store.Survey(work); !s.failed(err) {
 			s.store(work)
 		}
 	}
@@ -45,6 +46,7 @@ func (s *shift) intake(invocation, work context.Context) (pending bool) {
 		}
 	}
 
+	s.interrupt(interrupted, found)
 	var jobs []*job
 	for _, id := range slices.Sorted(maps.Keys(found)) {
 		s.jobs[id] = s.newJob(work, *found[id])
@@ -58,6 +60,19 @@ func (s *shift) intake(invocation, work context.Context) (pending bool) {
 		}()
 	}
 	return pending
+}
+
+// interrupt gives a Spot warning's deadline to a departure that had begun without
+// it. One that is running is stopped, and gets it when the next intake resumes it.
+func (s *shift) interrupt(warnings map[string]time.Time, found map[string]*candidate) {
+	for id, at := range warnings {
+		news := func(r departure.Record) bool { return r.Action.Interrupted.IsZero() && at.After(r.Admitted) }
+		if c := found[id]; c != nil && news(c.record) {
+			c.record.Action.Interrupted = at
+		} else if j := s.jobs[id]; j != nil && news(j.record) {
+			j.stop()
+		}
+	}
 }
 
 func (s *shift) unstarted(active map[store.Key]string) (keys []store.Key) {

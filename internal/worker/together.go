@@ -46,7 +46,8 @@ func (w Worker) together(ctx context.Context, actions []hook.Action, tick bool, 
 	newShift(w, holder, err == nil, result).run(ctx)
 }
 
-// idle records the instances whose events were lost, and reports whether there is nothing to do.
+// idle does a tick's chores: it records the instances whose events were lost, and sees
+// to those that are back from a warm pool. It reports whether there is nothing else to do.
 func (w Worker) idle(ctx context.Context) bool {
 	active, err := w.Store.Active(ctx)
 	keys := slices.Collect(maps.Keys(active))
@@ -54,6 +55,7 @@ func (w Worker) idle(ctx context.Context) bool {
 	if err == nil {
 		each(lost, func(a hook.Action) error { return w.Store.Add(ctx, store.KeyOf(a.Instance), departure.NewRecord(a)) })
 	}
+	w.Crew.Welcome(ctx)
 	return len(active)+len(lost) == 0
 }
 

@@ -30,8 +30,10 @@ const (
 // removal takes one node out of the cluster.
 type removal func(testing.TB, *sandbox.World, *sandbox.Node)
 
-func withOfframp(t testing.TB, w *sandbox.World, n *sandbox.Node) {
-	h, err := handler.New(t.Context(), w.HandlerOptions(sandbox.Process{Log: slog.New(slog.DiscardHandler)}))
+func withOfframp(t testing.TB, w *sandbox.World, n *sandbox.Node) { depart(t, w, n) }
+
+func depart(t testing.TB, w *sandbox.World, n *sandbox.Node, settings ...string) {
+	h, err := handler.New(t.Context(), w.HandlerOptions(sandbox.Process{Settings: settings, Log: slog.New(slog.DiscardHandler)}))
 	require.NoError(t, err)
 	response, err := h.Handle(t.Context(), n.ScaleIn())
 	require.NoError(t, err)
@@ -113,6 +115,28 @@ func TestTheSameLoadDropsRequestsWithoutOfframp(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			_, dropped := roll(t, 3, 1, 25*time.Millisecond, remove)
 			assert.Positive(t, dropped)
+		})
+	}
+}
+
+func TestASingleReplicaDropsNothingWithSurge(t *testing.T) {
+	for setting, drops := range map[string]bool{"SURGE=true": false, "SURGE=false": true} {
+		t.Run(setting, func(t *testing.T) {
+			w := sandbox.New(t.Context(), sandbox.Options{Live: true, Fail: func(err error) { t.Error(err) }})
+			defer w.Close()
+			node := w.AddNode()
+			w.AddDeployment(1, sandbox.Pod{Name: "api", Start: time.Second, Stop: stop})
+			w.AddNode()
+			addr, err := w.AddService(sandbox.ServiceSpec{App: "api", Balancer: cloud.BalancerSpec{Delay: delay}}).Listen()
+			require.NoError(t, err)
+			var load traffic.Load
+			load.Start(t.Context(), addr, traffic.Mix{Short: 2, Slow: 2, SlowTakes: slow, Pause: 10 * time.Millisecond})
+
+			depart(t, w, node, setting)
+
+			sent, dropped := load.Stop()
+			t.Logf("dropped %d of %d", dropped, sent)
+			assert.Equal(t, drops, dropped > 0)
 		})
 	}
 }

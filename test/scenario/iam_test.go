@@ -41,6 +41,7 @@ func TestTheRoleHasNoActionThatNothingUses(t *testing.T) {
 }
 
 func behindBothKindsOfBalancer(s *stage) {
+	s.withWarmPool()
 	node := s.AddNode()
 	node.AddPods(sandbox.Pod{Name: "web"})
 	s.withBalancer(30 * second)

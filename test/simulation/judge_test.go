@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/journal"
@@ -37,6 +39,13 @@ func (s *simulation) judge() {
 		}
 	}
 	assert.Empty(s.t, s.KubeCalls(func(c apiserver.Call) bool { return c.Verb == "delete" }), "promise 2: a budget was bypassed")
+
+	if s.spot != nil {
+		assert.Len(s.t, s.Journal.Find(journal.Completed, s.spot.Instance), 1, "promise 1: the hook of a Spot instance is completed")
+	}
+	sets, err := s.Apps.ReplicaSets(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
+	require.NoError(s.t, err)
+	assert.LessOrEqual(s.t, len(sets.Items), 2+len(s.departing), "a Deployment is restarted at most once for each node that it leaves")
 
 	for _, node := range s.bystanders {
 		for _, kind := range []journal.Kind{journal.Heartbeat, journal.Completed, journal.Cordoned, journal.Labelled, journal.Deregistered, journal.CommandRan} {

@@ -10,12 +10,17 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/offramp/offramp/internal/sandbox"
@@ -60,7 +65,11 @@ type simulation struct {
 	lambda      *lambda
 
 	departing, bystanders []*sandbox.Node
-	balancers             []*cloud.Balancer
+	// spot is interrupted, if there is one. No hook can hold it, so only promise 1 is its due.
+	spot *sandbox.Node
+	// pooled means that the departing instances go to a warm pool, and come back.
+	pooled    bool
+	balancers []*cloud.Balancer
 	// volumes has each departing node's.
 	volumes map[*sandbox.Node][]string
 }
@@ -83,7 +92,14 @@ func simulate(t *testing.T, seed uint64) {
 	s.build()
 	s.injectFaults()
 	s.scaleIn()
-	s.tickUntilDone()
+	time.Sleep(s.plan.seconds(0, 59))
+	s.tickUntil("every instance has left", s.allLeft)
+	if s.pooled {
+		for _, node := range s.departing {
+			node.Return()
+		}
+		s.tickUntil("every instance is back whole", s.allUnmarked)
+	}
 	s.judge()
 }
 
@@ -105,6 +121,22 @@ func (s *simulation) build() {
 	}
 	s.AddDeployment(3, sandbox.Pod{Name: "web", Start: s.plan.seconds(1, 25), Stop: s.plan.seconds(1, 20)})
 	s.AddBudget(sandbox.Budget{App: "web", MaxUnavailable: 1})
+	if s.plan.percent(40) {
+		s.AddDeployment(1, sandbox.Pod{Name: "single", Start: s.plan.seconds(1, 25), Stop: time.Second}, func(d *appsv1.Deployment) {
+			d.Annotations = map[string]string{"offramp/surge": "true"}
+		})
+	}
+	if s.plan.percent(30) {
+		s.spot = s.AddNode(sandbox.NodeSpec{Group: "spot", Edit: func(n *corev1.Node) {
+			n.Spec.Taints = []corev1.Taint{{Key: "spot", Effect: corev1.TaintEffectNoSchedule}}
+		}})
+		s.spot.AddPods(sandbox.Pod{Name: "batch", Stop: s.plan.seconds(0, 300)})
+	}
+	workers, spot := sandbox.DefaultGroup(), sandbox.DefaultGroup()
+	s.pooled = s.plan.percent(25)
+	workers.WarmPool, spot.Name = s.pooled, "spot"
+	s.Cloud.PutGroup(workers)
+	s.Cloud.PutGroup(spot)
 
 	// What is not ours: a node that stays, another cluster's instance, and one that waits on another hook.
 	foreign, otherHook := sandbox.DefaultGroup(), sandbox.DefaultGroup()
@@ -138,6 +170,12 @@ func (s *simulation) scaleIn() {
 		s.lambda.deliver(s.plan.seconds(0, 200), event)
 	}
 
+	if s.spot != nil {
+		warned, noticed := s.plan.seconds(0, 60), s.plan.seconds(0, 240)
+		time.AfterFunc(warned, func() { s.lambda.deliver(0, s.spot.Interrupt()) })
+		time.AfterFunc(noticed, func() { s.lambda.deliver(0, s.spot.ScaleIn()) })
+		time.AfterFunc(warned, func() { s.lambda.deliver(0, s.bystanders[1].Interrupt()) })
+	}
 	for _, node := range s.departing {
 		var delays []time.Duration
 		for range []int{0, 1, 1, 1, 2, 3}[s.plan.below(6)] {
@@ -152,22 +190,31 @@ func (s *simulation) scaleIn() {
 	}
 }
 
-// tickUntilDone runs the schedule until every instance has gone and every record has been archived.
-func (s *simulation) tickUntilDone() {
-	time.Sleep(s.plan.seconds(0, 59))
+// tickUntil runs the schedule until done, and until every record has been archived.
+func (s *simulation) tickUntil(what string, done func() bool) {
 	for range 120 {
 		s.lambda.deliver(0, sandbox.Tick)
 		if s.plan.percent(5) {
 			s.lambda.deliver(0, sandbox.Tick)
 		}
 		time.Sleep(time.Minute)
-		done := len(s.Cloud.Objects("active/")) == 0
-		for _, node := range s.departing {
-			done = done && s.Cloud.State(node.Instance) == "Terminated"
-		}
-		if done {
+		records := slices.Collect(maps.Keys(s.Cloud.Objects("active/")))
+		if done() && !slices.ContainsFunc(records, func(key string) bool { return strings.HasSuffix(key, ".json") }) {
 			return
 		}
 	}
-	s.t.Error("work is left after two hours")
+	s.t.Error("two hours were not enough until " + what)
+}
+
+func (s *simulation) allLeft() bool {
+	return (s.spot == nil || s.Cloud.State(s.spot.Instance) == "Terminated") && !slices.ContainsFunc(s.departing, func(n *sandbox.Node) bool {
+		return !slices.Contains([]string{"Terminated", "Warmed:Running"}, s.Cloud.State(n.Instance))
+	})
+}
+
+func (s *simulation) allUnmarked() bool {
+	return !slices.ContainsFunc(s.departing, func(n *sandbox.Node) bool {
+		node := n.Get()
+		return node.Spec.Unschedulable || len(node.Spec.Taints) > 0 || node.Labels[corev1.LabelNodeExcludeBalancers] != ""
+	})
 }

@@ -53,9 +53,10 @@ func (c *Cloud) members(g *Group, warm bool) (members []xmlInstance) {
 
 func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 	type group struct {
-		AutoScalingGroupName string
-		Tags                 []xmlTag      `xml:"Tags>member"`
-		Instances            []xmlInstance `xml:"Instances>member"`
+		AutoScalingGroupName  string
+		WarmPoolConfiguration *struct{ PoolState string }
+		Tags                  []xmlTag      `xml:"Tags>member"`
+		Instances             []xmlInstance `xml:"Instances>member"`
 	}
 	var out struct {
 		Groups    []group `xml:"AutoScalingGroups>member"`
@@ -66,6 +67,9 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 		tagged := slices.ContainsFunc(keys, func(key string) bool { _, ok := g.Tags[key]; return ok })
 		if (names == nil || slices.Contains(names, g.Name)) && (keys == nil || tagged) {
 			out.Groups = append(out.Groups, group{AutoScalingGroupName: g.Name, Tags: xmlTags(g.Tags), Instances: c.members(g, false)})
+			if g.WarmPool {
+				out.Groups[len(out.Groups)-1].WarmPoolConfiguration = &struct{ PoolState string }{"Running"}
+			}
 		}
 	}
 	out.Groups, out.NextToken = page(out.Groups, r.form.Get("NextToken"), r.form.Get("MaxRecords"), 50)

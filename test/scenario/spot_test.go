@@ -1,0 +1,86 @@
+package scenario
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+func TestASpotWarningUsesItsTwoMinutes(t *testing.T) {
+	for name, hookAfter := range map[string]time.Duration{"the hook follows at once": 10 * second, "the hook follows the death": 130 * second, "the hook came first": -5 * minute} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.blocked(300 * second)
+				node.AddPods(sandbox.Pod{Name: "dns", Edit: critical})
+				only := s.behind(cloud.InstanceGroup, "web", 300*second)
+				s.set("ON_FAILURE=abandon", "ORDER=sequential")
+				s.hold("all")
+				if hookAfter < 0 {
+					s.send(node.ScaleIn())
+					time.Sleep(-hookAfter)
+				} else {
+					node.AddPods(sandbox.Pod{Name: "slow", Stop: 300 * second})
+					s.after(hookAfter, func() { s.send(node.ScaleIn()) })
+				}
+
+				warned := time.Now()
+				s.send(node.Interrupt())
+				r := s.await(node)[0]
+
+				dies := s.Journal.Find(journal.Terminated, node.Instance)[0].At
+				for _, told := range s.Journal.Find(journal.PodStopping, "") {
+					assert.Less(t, told.At.Sub(warned), 65*second, told.Subject)
+					grace, err := time.ParseDuration(told.Detail)
+					require.NoError(t, err)
+					assert.Greater(t, grace, 25*second, told.Subject)
+					assert.True(t, told.At.Add(grace).Before(warned.Add(2*minute)), "%s has %s", told.Subject, grace)
+				}
+				assert.Empty(t, node.Running())
+				assert.Less(t, s.Journal.Find(journal.Deregistered, node.Instance)[0].At.Sub(warned), 3*second, only.Name)
+				assert.Equal(t, report.Continue, r.Result)
+				assert.False(t, dies.Before(warned.Add(100*second)), "let go while connections still drained")
+				assert.Len(t, s.Cloud.Objects("history/"), 1, "the hook's event joins the same departure")
+				assert.Empty(t, s.Cloud.Objects("active/"))
+			})
+		})
+	}
+}
+
+func TestASpotInstanceWithNoHookIsDrainedAllTheSame(t *testing.T) {
+	anywhere(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		node.AddPods(sandbox.Pod{Name: "web", Stop: second, Grace: 300 * second})
+		s.set("STATE_BUCKET=")
+
+		response, err := s.invoke(node.Interrupt())
+
+		require.NoError(t, err)
+		assert.Equal(t, report.Interrupted, response.Departures[0].Result)
+		assert.Empty(t, node.Running())
+		assert.True(t, strings.HasPrefix(s.Journal.Find(journal.PodStopping, "web")[0].Detail, "1m"), "its grace period is cut to fit")
+	})
+}
+
+func TestAWarningThatIsNotOursOrIsOldChangesNothing(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.Cloud.PutGroup(cloud.Group{Name: "others"})
+		foreign := s.AddNode(sandbox.NodeSpec{Group: "others", NeverJoined: true})
+		s.AddNode(sandbox.NodeSpec{Instance: sampleInstance})
+		old := strings.Replace(string(sample(t, "spot.json")), `"time": "2026`, `"time": "1999`, 1)
+
+		for _, warning := range [][]byte{foreign.Interrupt(), []byte(old)} {
+			response, err := s.invoke(warning)
+			require.NoError(t, err)
+			assert.Len(t, response.Ignored, 1)
+		}
+		s.changedNothing()
+	})
+}
