@@ -594,6 +594,7 @@ Resources:
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Departures", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "CONTINUE"],
               ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "ABANDON"],
+              ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "INTERRUPTED"],
               ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "CLOSED"]
             ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failures and forced pods", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [

@@ -14,6 +14,7 @@ import (
 	"github.com/aws/aws-lambda-go/events"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/check"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/departure"
@@ -115,8 +116,12 @@ func admit(ctx context.Context, crew *departure.Crew, messages []event.Message) 
 	}
 	_ = checks.Wait() // each message has its own error
 	for _, m := range messages {
-		if m.Action != nil && m.Ignored == "" && m.Err == nil &&
-			!slices.ContainsFunc(actions, func(a hook.Action) bool { return a.Instance == m.Action.Instance }) {
+		if m.Action == nil || m.Ignored != "" || m.Err != nil {
+			continue
+		}
+		if i := slices.IndexFunc(actions, func(a hook.Action) bool { return a.Instance == m.Action.Instance }); i >= 0 {
+			actions[i].Interrupted = change.Earliest(actions[i].Interrupted, m.Action.Interrupted)
+		} else {
 			actions = append(actions, *m.Action)
 		}
 	}

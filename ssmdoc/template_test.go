@@ -50,7 +50,7 @@ func TestTemplateSetsEverySetting(t *testing.T) {
 	template := readTemplate(t)
 	for field := range reflect.TypeFor[config.Settings]().Fields() {
 		name := field.Tag.Get("env")
-		assert.True(t, strings.Contains(template, " "+name+": !"), "no parameter sets %s", name)
+		assert.Contains(t, template, " "+name+": !", "no parameter sets %s", name)
 	}
 	assert.Equal(t, 2, strings.Count(template, "'"+config.PathPattern+"'"), "RoutePurgePath and the document's Path have one pattern")
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/hook"
-	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/store"
 )
@@ -97,7 +96,7 @@ func findSteering(ctx context.Context, g *globals, args []string) (s steering, e
 			s.target, s.records = r.Action.Instance, append(s.records, r)
 		}
 	}
-	if len(args) == 1 && !instance.IDPattern.MatchString(s.target) {
+	if len(args) == 1 && !hook.InstanceID.MatchString(s.target) {
 		return s, fmt.Errorf("%q is neither an instance id nor the Node of a departure under way", args[0])
 	}
 	return s, nil

@@ -19,7 +19,7 @@ import (
 
 // Resolve returns the instance that an operator means by an instance id or a Node's name.
 func (c *Crew) Resolve(ctx context.Context, target string) (string, error) {
-	if target = strings.ToLower(strings.TrimSpace(target)); instance.IDPattern.MatchString(target) {
+	if target = strings.ToLower(strings.TrimSpace(target)); hook.InstanceID.MatchString(target) {
 		return target, nil
 	}
 	id, err := c.cluster.InstanceNamed(ctx, target)

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/retry"
-	"github.com/offramp/offramp/internal/change"
 )
 
 const (
@@ -42,7 +42,7 @@ func (d *Departure) interrupted() bool { return !d.action.Interrupted.IsZero() }
 // heartbeat: an action that timed out in the minutes that are left would lose nothing.
 func (d *Departure) race(ctx context.Context) (context.Context, context.CancelFunc) {
 	d.policy.Order, d.policy.OnFailure = config.Auto, config.Continue
-	d.began, d.deadline = d.Record().Admitted, change.Earliest(d.action.Interrupted, d.options.Deadline)
+	d.began, d.deadline = time.Now(), change.Earliest(d.action.Interrupted, d.options.Deadline)
 	d.write(func(r *Record) { r.Expires = d.action.Interrupted })
 	return until(ctx, d.deadline)
 }

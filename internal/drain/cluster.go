@@ -8,7 +8,6 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -33,8 +32,8 @@ type Cluster struct {
 	scans  *batch.Batcher[string, *Node]
 	slots  chan struct{}
 	ledger ledger
-	// noSurgeRights means that Deployments have been found unreadable.
-	noSurgeRights atomic.Bool
+	// noSurgeRights has, as keys, the namespaces whose Deployments have been found unreadable.
+	noSurgeRights sync.Map
 
 	budgets     shared[budget]
 	services    shared[service]

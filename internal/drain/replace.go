@@ -23,7 +23,7 @@ func (r *run) replacing(ctx context.Context, t *tracked, terms Terms, now time.T
 	case t.surge == nil:
 		if !t.asking {
 			t.asking = true
-			r.askSurge(ctx, t, terms.Surge, patience)
+			r.askSurge(ctx, t, terms.Surge, askPatience(terms, patience, now))
 		}
 		return "", until, false
 	case t.surge.began.IsZero():
@@ -34,6 +34,17 @@ func (r *run) replacing(ctx context.Context, t *tracked, terms Terms, now time.T
 		r.noteSurge(t)
 	}
 	return "", until, true
+}
+
+// askPatience is how long a failing look at a Deployment may delay an eviction: not long, unless SURGE is on and there is time.
+func askPatience(terms Terms, patience time.Duration, now time.Time) time.Duration {
+	if !terms.Surge {
+		patience = min(patience, 15*time.Second)
+	}
+	if !terms.Deadline.IsZero() {
+		patience = min(patience, terms.Deadline.Sub(now)/8)
+	}
+	return patience
 }
 
 func (r *run) askSurge(ctx context.Context, t *tracked, byDefault bool, patience time.Duration) {

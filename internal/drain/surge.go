@@ -46,13 +46,13 @@ func (p Pod) maySurge(t Terms) bool {
 
 // assess reads the pod's Deployment. The right to is optional, and its lack matters only if SURGE is on.
 func (n *Node) assess(ctx context.Context, p Pod, byDefault bool) (surge, error) {
-	if n.cluster.noSurgeRights.Load() && !byDefault {
+	if _, forbidden := n.cluster.noSurgeRights.Load(p.Namespace); forbidden && !byDefault {
 		return surge{}, nil
 	}
 	d, err := n.deploymentOf(ctx, p)
 	switch {
 	case apierrors.IsForbidden(err):
-		n.cluster.noSurgeRights.Store(true)
+		n.cluster.noSurgeRights.Store(p.Namespace, true)
 		return surge{wanted: byDefault, obstacle: "apply rbac/surge.yaml: " + err.Error()}, nil
 	case apierrors.IsNotFound(err):
 		return surge{}, nil

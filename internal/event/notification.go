@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/offramp/offramp/internal/hook"
-	"github.com/offramp/offramp/internal/instance"
 )
 
 const testNotification = "autoscaling:TEST_NOTIFICATION"
@@ -58,7 +57,7 @@ func (n notification) message() (Message, error) {
 		return Message{}, invalid("LifecycleActionToken", a.Token, "36 characters long")
 	}
 	if err := cmp.Or(
-		require("EC2InstanceId", a.Instance, instance.IDPattern, "an instance id"),
+		require("EC2InstanceId", a.Instance, hook.InstanceID, "an instance id"),
 		require("AutoScalingGroupName", a.Group, groupName, "a group's name"),
 		require("LifecycleHookName", a.Hook, hookName, "a hook's name"),
 		err,

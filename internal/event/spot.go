@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/hook"
-	"github.com/offramp/offramp/internal/instance"
 )
 
 // spotNotice is how long before an interruption EC2 warns of it.
@@ -33,7 +32,7 @@ func (e envelope) spot() (Message, error) {
 	var i interruption
 	err = unmarshal(e.Detail, &i)
 	id := strings.ToLower(strings.TrimSpace(i.Instance))
-	if err := cmp.Or(err, require("instance-id", id, instance.IDPattern, "an instance id")); err != nil {
+	if err := cmp.Or(err, require("instance-id", id, hook.InstanceID, "an instance id")); err != nil {
 		return Message{}, fmt.Errorf("detail: %w", err)
 	}
 	survives := is(i.Action, "stop") || is(i.Action, "hibernate")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"regexp"
 	"strings"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 
 // Terminating is the transition of a terminate hook.
 const Terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+// InstanceID matches an instance id.
+var InstanceID = regexp.MustCompile(`^i-(\w{8}|\w{17})$`)
 
 // ErrClosed means that the action has been completed, or has timed out.
 var ErrClosed = errors.New("the lifecycle action is no longer open")

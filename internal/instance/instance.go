@@ -4,7 +4,6 @@ package instance
 import (
 	"context"
 	"fmt"
-	"regexp"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -12,9 +11,6 @@ import (
 
 	"github.com/offramp/offramp/internal/batch"
 )
-
-// IDPattern matches an instance id.
-var IDPattern = regexp.MustCompile(`^i-(\w{8}|\w{17})$`)
 
 // A filter takes this many values.
 const perCall = 200

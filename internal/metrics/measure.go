@@ -48,7 +48,7 @@ func (e *Emitter) Departure(r report.Report) {
 
 // failed reports whether the instance may have gone with pods, volumes or connections still on it, or is being retained.
 func failed(r report.Report) bool {
-	return r.Result != report.Continue || slices.ContainsFunc(r.Steps, func(s report.Step) bool {
+	return r.Result != report.Continue && r.Result != report.Interrupted || slices.ContainsFunc(r.Steps, func(s report.Step) bool {
 		return s.Status.Bad() && s.Name != report.Cordon && s.Name != report.Purge
 	})
 }

@@ -80,7 +80,14 @@ func (s Store) Add(ctx context.Context, key Key, r departure.Record) error {
 	_, err := put(ctx, s, string(key), r, absent)
 	if errors.Is(err, errChanged) {
 		// Another write may only have been under way, and may yet fail.
-		_, _, err = s.get(ctx, string(key))
+		var stored departure.Record
+		stored, _, err = s.Load(ctx, key)
+		switch {
+		case errors.Is(err, ErrUnreadable):
+			return nil
+		case err == nil && stored.Action.Group == "" && r.Action.Group != "":
+			return fmt.Errorf("%s is a Spot warning's, which knows of no group and so can't complete the hook", key)
+		}
 	}
 	return err
 }

@@ -32,7 +32,20 @@ func (w Worker) together(ctx context.Context, actions []hook.Action, tick bool, 
 
 	holder := rand.Text()
 	lease, err := w.takeLease(ctx, holder, tick)
+	// A Spot instance can't wait for a tick, should the worker hand over or die in its two minutes.
+	warned := slices.DeleteFunc(slices.Clone(actions), func(a hook.Action) bool { return a.Interrupted.IsZero() })
+	urgent := func(a hook.Action) bool { return time.Now().Before(a.Interrupted) }
+	for err == nil && lease.Holder != holder && slices.ContainsFunc(warned, urgent) && retry.Sleep(ctx, intakeEvery) {
+		lease, err = w.Store.TakeLease(ctx, holder)
+	}
 	switch {
+	case err != nil && slices.ContainsFunc(warned, urgent):
+		w.Log.Warn("working from memory", "error", err)
+		for _, a := range warned {
+			delete(result.Failed, a.Instance)
+		}
+		w.alone(ctx, warned, false, result)
+		return
 	case err == nil && lease.Holder != holder:
 		return
 	case err != nil && !tick:

@@ -40,7 +40,7 @@ func TestTheSimulationCatchesPlantedFaults(t *testing.T) {
 			output, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-failfast", "../simulation").CombinedOutput()
 
 			require.Error(t, err, "the simulation passed")
-			assert.True(t, strings.Contains(string(output), fault.broken), "%.2000s", output)
+			assert.Contains(t, string(output), fault.broken)
 		})
 	}
 }

@@ -52,7 +52,7 @@ func TestAutoOverlapsTheWaitsThatSequentialAdds(t *testing.T) {
 func TestAPodThatServesThroughItsOwnNodeGoesAfterItsBalancer(t *testing.T) {
 	for name, policy := range map[string]sandbox.Policy{"Local": sandbox.PolicyLocal, "host port": sandbox.PolicyHostPort} {
 		t.Run(name, func(t *testing.T) {
-			anywhere(t, func(t *testing.T, s *stage) {
+			anywhere(t, func(_ *testing.T, s *stage) {
 				node, other := s.AddNode(), s.AddNode()
 				hostPort := policy == sandbox.PolicyHostPort
 				node.AddPods(sandbox.Pod{Name: "ingress", HostPort: hostPort}, sandbox.Pod{Name: "batch"})
@@ -86,7 +86,7 @@ func TestAPodNeverWaitsForAnIPTarget(t *testing.T) {
 }
 
 func TestTheOnlyIngressPodKeepsItsNodeInTheBalancer(t *testing.T) {
-	everyWay(t, func(t *testing.T, s *stage, kind cloud.Kind) {
+	everyWay(t, func(_ *testing.T, s *stage, kind cloud.Kind) {
 		node := s.departing()
 		node.AddPods(sandbox.Pod{Name: "ingress", Stop: 5 * second})
 		s.AddBudget(sandbox.Budget{App: "ingress", MinAvailable: 1})
@@ -144,7 +144,7 @@ func TestTheWaitForASuccessorIsBounded(t *testing.T) {
 }
 
 func TestTheOnlyAPIServerLeavesItsBalancerLast(t *testing.T) {
-	everyWay(t, func(t *testing.T, s *stage, kind cloud.Kind) {
+	everyWay(t, func(_ *testing.T, s *stage, kind cloud.Kind) {
 		node := s.AddNode()
 		node.AddPods(
 			sandbox.Pod{Name: "kube-apiserver", HostPort: true, Annotations: map[string]string{"kubernetes.io/config.mirror": "1"}},

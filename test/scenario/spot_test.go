@@ -84,3 +84,35 @@ func TestAWarningThatIsNotOursOrIsOldChangesNothing(t *testing.T) {
 		s.changedNothing()
 	})
 }
+
+func TestASpotWarningDoesNotWaitForATick(t *testing.T) {
+	for name, warn := range map[string]func(*stage, *sandbox.Node){
+		"the worker has just died": func(s *stage, n *sandbox.Node) {
+			other := s.AddNode()
+			other.AddPods(sandbox.Pod{Name: "other", Stop: 20 * second})
+			s.crash(other.ScaleIn(), second)
+			s.send(n.Interrupt())
+		},
+		"S3 is down": func(s *stage, n *sandbox.Node) {
+			s.s3Outage(time.Hour)
+			s.send(n.Interrupt())
+		},
+		"it follows the hook in one batch": func(s *stage, n *sandbox.Node) { s.send(snsBatch(n.ScaleIn(), n.Interrupt())) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.AddNode()
+				node.AddPods(sandbox.Pod{Name: "web", Stop: second, Grace: 300 * second})
+				s.set("ROUTE_PURGE_DOCUMENT=")
+
+				warn(s, node)
+				time.Sleep(35 * second)
+
+				told := s.Journal.Find(journal.PodStopping, "web")
+				require.Len(t, told, 1)
+				assert.True(t, strings.HasPrefix(told[0].Detail, "1m"), "its grace period is cut to fit, and is %s", told[0].Detail)
+				s.invocations.Wait()
+			})
+		})
+	}
+}

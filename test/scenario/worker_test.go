@@ -223,7 +223,7 @@ func TestAnUnreadableRecordIsLeftWholeAndItsInstanceSeenThrough(t *testing.T) {
 }
 
 func TestAPanicHarmsNoOtherDeparture(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
+	virtual(t, func(_ *testing.T, s *stage) {
 		cursed, other := s.AddNode(), s.AddNode()
 		s.InterceptKube(func(c apiserver.Call) error {
 			if c.Verb == "patch" && c.Name == cursed.Name {
