@@ -1,0 +1,40 @@
+package drain
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func TestWhatAPodIs(t *testing.T) {
+	type traits struct {
+		stays, protected   string
+		critical, hostPort bool
+	}
+	for manifest, want := range map[string]traits{
+		`{}`: {},
+		`metadata: {ownerReferences: [{kind: DaemonSet, controller: true}]}`:       {stays: "belongs to a DaemonSet"},
+		`metadata: {ownerReferences: [{kind: DaemonSet}]}`:                         {},
+		`metadata: {annotations: {kubernetes.io/config.mirror: ""}}`:               {stays: "is a static pod"},
+		`metadata: {labels: {cluster.x-k8s.io/drain: Skip}}`:                       {stays: "has the label cluster.x-k8s.io/drain=skip"},
+		`metadata: {deletionGracePeriodSeconds: 0, finalizers: [example.com/one]}`: {stays: "has finished"},
+		`status: {phase: Failed}`:                                                  {stays: "has finished"},
+		`metadata: {annotations: {karpenter.sh/do-not-disrupt: " True"}}`:          {protected: "the annotation karpenter.sh/do-not-disrupt"},
+		`metadata: {annotations: {karpenter.sh/do-not-disrupt: "false"}}`:          {},
+		`spec: {priority: 2000001000}`:                                             {critical: true},
+		`spec: {priority: 1000000000}`:                                             {},
+		`spec: {hostNetwork: true}`:                                                {hostPort: true},
+		`spec: {initContainers: [{ports: [{hostPort: 80}]}]}`:                      {hostPort: true},
+		`spec: {containers: [{ports: [{containerPort: 80}]}]}`:                     {},
+	} {
+		var object corev1.Pod
+		require.NoError(t, yaml.UnmarshalStrict([]byte(manifest), &object))
+
+		p := newPod(&object)
+
+		assert.Equal(t, want, traits{p.Stays, p.Protected, p.Critical, p.HostPort}, manifest)
+	}
+}
