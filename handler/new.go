@@ -22,7 +22,6 @@ import (
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
 
 	"github.com/offramp/offramp/internal/balancer"
@@ -91,14 +90,11 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 	if secret := settings.ManagementKubeconfigSecret; secret != "" {
 		management = &kube.Access{Cluster: settings.ClusterName, Secret: secret, AWS: cfg, Transport: o.KubeTransport}
 	}
-	bucket := s3.NewFromConfig(cfg, func(s *s3.Options) {
-		s.UsePathStyle = s.BaseEndpoint != nil
-		s.DisableLogOutputChecksumValidationSkipped = true
-	})
+	bucket := store.New(cfg, settings.StateBucket)
 	var records *store.Store
 	local := o.Local || slices.Contains(o.Environ, "AWS_SAM_LOCAL=true")
 	if settings.StateBucket != "" && !local {
-		records = &store.Store{S3: bucket, Bucket: settings.StateBucket}
+		records = &bucket
 	}
 	emitter := metrics.New(o.Metrics, settings.ClusterName)
 	return &Handler{settings: settings, store: records, local: local, aws: cfg, log: o.Log, metrics: emitter, clients: departure.Clients{
@@ -108,7 +104,7 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 		Cluster: cluster, Management: management,
 		Purge: purge.Config{
 			SSM: ssm.NewFromConfig(cfg), Document: settings.RoutePurgeDocument, Timeout: settings.PurgeTimeout,
-			Path: settings.RoutePurgePath, Binaries: o.Binaries, S3: bucket, Bucket: settings.StateBucket,
+			Path: settings.RoutePurgePath, Binaries: o.Binaries, S3: bucket.S3, Bucket: bucket.Bucket,
 		},
 	}}, nil
 }

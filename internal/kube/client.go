@@ -23,7 +23,6 @@ const requestTimeout = 15 * time.Second
 
 // Client has the API groups that offramp uses, over one connection.
 type Client struct {
-	Host    string
 	Core    corev1.CoreV1Interface
 	Policy  policyv1.PolicyV1Interface
 	Storage storagev1.StorageV1Interface
@@ -47,7 +46,7 @@ func newClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{Host: config.Host}
+	c := &Client{}
 	if c.Core, err = corev1.NewForConfigAndClient(config, shared); err != nil {
 		return nil, err
 	}
