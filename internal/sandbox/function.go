@@ -112,7 +112,7 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 		binaries = fstest.MapFS{purge.BinaryName("amd64"): {Data: []byte("amd64")}, purge.BinaryName("arm64"): {Data: []byte("arm64")}}
 	}
 	settings := append(w.Settings(), p.Settings...)
-	return handler.Options{
+	options := handler.Options{
 		Environ: settings, Log: p.Log, Binaries: binaries,
 		KubeTransport: func(next http.RoundTripper) http.RoundTripper { return w.intercepted(through(next, true)) },
 		// A Receiver has faults of its own.
@@ -122,6 +122,10 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 			Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, w.session(settings)),
 		},
 	}
+	if !w.Live {
+		installPollCache(options.AWS)
+	}
+	return options
 }
 
 // Deploy puts the function in a stack named offramp, for the operator's command to find, and returns it.
@@ -202,6 +206,7 @@ func (w *World) intercepted(next http.RoundTripper) http.RoundTripper {
 // journalAccepted records how the function has told a pod to go.
 func (w *World) journalAccepted(call apiserver.Call) {
 	switch {
+	case call.DryRun:
 	case call.Resource == "pods/eviction":
 		w.Journal.Add(journal.Evicted, call.Name, "")
 	case call.Resource == "pods" && call.Verb == "delete":

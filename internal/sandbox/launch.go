@@ -62,9 +62,10 @@ func (n *Node) boot(l Launch) {
 	}
 	n.world.Journal.Add(journal.Joined, n.Instance, "")
 	n.register(func(node *corev1.Node) {
-		node.Status.Conditions[0] = corev1.NodeCondition{
-			Type: corev1.NodeReady, Status: corev1.ConditionFalse, Reason: "KubeletNotReady", Message: "container runtime network not ready: cni plugin not initialized",
-		}
+		ready := &node.Status.Conditions[0]
+		ready.Status = corev1.ConditionFalse
+		ready.Reason = "KubeletNotReady"
+		ready.Message = "container runtime network not ready: cni plugin not initialized"
 		for _, key := range []string{corev1.TaintNodeNotReady, l.Taint} {
 			if key != "" {
 				node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule})
@@ -74,9 +75,7 @@ func (n *Node) boot(l Launch) {
 	if !n.survives(l.Ready) {
 		return
 	}
-	n.update(func(node *corev1.Node) {
-		node.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue}
-	}, n.world.Core.Nodes().UpdateStatus)
+	n.setReady(corev1.ConditionTrue)
 	n.untaint(corev1.TaintNodeNotReady)
 	n.attachToServices()
 	if l.Taint != "" && n.survives(l.Untainted) {

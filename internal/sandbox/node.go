@@ -45,6 +45,7 @@ type Node struct {
 	Address, DNSName string
 	spec             NodeSpec
 	world            *World
+	added            time.Time
 
 	// These are guarded by the world's lock.
 	off, silent, cordoned, labelled, purged bool
@@ -70,6 +71,7 @@ func (w *World) newNode(spec NodeSpec) (*Node, cloud.Instance) {
 	dns := fmt.Sprintf("ip-10-%d-%d-%d.ec2.internal", w.id, w.serial/256, w.serial%256)
 	n := &Node{Name: cmp.Or(spec.Name, dns), Instance: cmp.Or(spec.Instance, fmt.Sprintf("i-0%08x%08x", w.id, w.serial)), world: w}
 	n.spec, n.DNSName = spec, dns
+	n.added = time.Now()
 	n.Address = cmp.Or(spec.Address, fmt.Sprintf("10.%d.%d.%d", w.id/16%256, w.id%16*16+len(w.nodes)/256, len(w.nodes)%256))
 	w.nodes[n.Name] = n
 	w.mu.Unlock()
@@ -116,6 +118,7 @@ func (n *Node) register(edit func(*corev1.Node)) {
 		Spec:       corev1.NodeSpec{ProviderID: "aws:///us-east-1a/" + n.Instance},
 		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room, Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}
+	node.Status.Conditions[0].LastTransitionTime = w.serverTime()
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n.Address}}
 	if n.spec.ProviderID != nil {
 		node.Spec.ProviderID = n.spec.ProviderID(n)
@@ -189,7 +192,11 @@ func (n *Node) Reconnect() {
 }
 
 func (n *Node) setReady(status corev1.ConditionStatus) {
-	n.update(func(node *corev1.Node) { node.Status.Conditions[0].Status = status }, n.world.Core.Nodes().UpdateStatus)
+	n.update(func(node *corev1.Node) {
+		if ready := &node.Status.Conditions[0]; ready.Status != status {
+			*ready = corev1.NodeCondition{Type: corev1.NodeReady, Status: status, LastTransitionTime: n.world.serverTime()}
+		}
+	}, n.world.Core.Nodes().UpdateStatus)
 }
 
 // ScaleIn removes the instance from its group, and returns the EventBridge event of its first hook, if it has one.
@@ -245,6 +252,11 @@ func (w *World) powerOff(instance string) {
 		for _, n := range w.nodes {
 			if n.Instance == instance {
 				n.off, n.silent = true, true
+			}
+		}
+		for _, p := range w.pods {
+			if p.node.Instance == instance {
+				w.publish(p)
 			}
 		}
 	})

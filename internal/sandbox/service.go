@@ -2,12 +2,7 @@ package sandbox
 
 import (
 	"cmp"
-	"context"
-	"io"
-	"log"
 	"maps"
-	"net"
-	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -111,7 +106,7 @@ func (w *World) AddService(spec ServiceSpec) *Service {
 func (s *Service) attach(n *Node) {
 	port := 30080
 	if s.world.Live {
-		port = s.listen(n)
+		port = s.world.listen(func() connection { return s.connect(n) })
 	}
 	s.advertise(n)
 	s.mu.Lock()
@@ -221,67 +216,35 @@ func (s *Service) advertise(n *Node) {
 	if s.spec.Policy != PolicyCluster {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.SetServing(n.Instance, s.pick(n) != nil)
+		var serving bool
+		s.world.locked(func() { _, serving = s.backends(n) })
+		s.SetServing(n.Instance, serving)
 	}
 }
 
-// pick chooses the pod for a new connection, as kube-proxy does.
-func (s *Service) pick(n *Node) (chosen *pod) {
+// connect opens a connection through the Service's port on a node.
+func (s *Service) connect(n *Node) (c connection) {
 	s.world.locked(func() {
-		var pods []*pod
+		pods, _ := s.backends(n)
+		c = connectTo(pods, &s.turn, n)
+	})
+	return c
+}
+
+// backends returns the pods that get the node's new connections, and whether its health checks pass. The caller holds the world's lock.
+func (s *Service) backends(n *Node) (pods []*pod, serving bool) {
+	switch s.spec.Policy {
+	case PolicyCluster:
+		return s.world.backends(s.spec.App, nil)
+	case PolicyLocal:
+		return s.world.backends(s.spec.App, n)
+	default:
+		// A host port needs no endpoint.
 		for _, p := range s.world.pods {
-			if p.app == s.spec.App && p.serving() && (p.node == n || s.spec.Policy == PolicyCluster) {
+			if p.app == s.spec.App && p.node == n && p.accepting() {
 				pods = append(pods, p)
 			}
 		}
-		if s.turn++; len(pods) > 0 {
-			chosen = pods[s.turn%len(pods)]
-		}
-	})
-	return chosen
-}
-
-type podKey struct{}
-
-// listen opens the Service's port on a node. A request fails if, before it has
-// been answered, its pod ends, the node dies, or the node loses its route to the pod.
-func (s *Service) listen(n *Node) (port int) {
-	w := s.world
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		w.check(err)
-		return 0
+		return pods, len(pods) > 0
 	}
-	server := &http.Server{
-		ErrorLog: log.New(io.Discard, "", 0), ReadHeaderTimeout: time.Minute,
-		ConnContext: func(ctx context.Context, _ net.Conn) context.Context {
-			return context.WithValue(ctx, podKey{}, s.pick(n))
-		},
-		Handler: http.HandlerFunc(func(reply http.ResponseWriter, r *http.Request) {
-			p, _ := r.Context().Value(podKey{}).(*pod)
-			takes, _ := time.ParseDuration(r.URL.Query().Get("takes"))
-			var reachable, stopping bool
-			look := func() {
-				reachable = n.reaches(p)
-				stopping = reachable && p.stopping
-			}
-			if w.locked(look); reachable {
-				time.Sleep(takes)
-				w.locked(look)
-			}
-			if !reachable {
-				panic(http.ErrAbortHandler)
-			}
-			if stopping {
-				reply.Header().Set("Connection", "close")
-			}
-			_, _ = io.WriteString(reply, "ok")
-		}),
-	}
-	go func() { _ = server.Serve(listener) }()
-	w.onClose(func() { _ = server.Close() })
-	if addr, ok := listener.Addr().(*net.TCPAddr); ok {
-		port = addr.Port
-	}
-	return port
 }

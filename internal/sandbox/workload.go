@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"maps"
+	"math"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -15,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
+const image = "example"
+
 // Pod describes a pod, or a Deployment's pods.
 type Pod struct {
 	Name string
@@ -22,7 +25,13 @@ type Pod struct {
 	App string
 	// Start is how long it takes to become ready, and Stop to stop once it is told to.
 	Start, Stop time.Duration
-	// Grace defaults to Stop, or 30 s if that is longer.
+	// PreStop, if set, gives it a preStop hook that sleeps so long. Without one, it refuses new connections as soon as it is deleted.
+	PreStop time.Duration
+	// RunsFor, if set, makes it run to completion so long after its start, as a Job's pod does.
+	RunsFor time.Duration
+	// Health is what it has once it has started.
+	Health Health
+	// Grace defaults to PreStop and Stop together, or 30 s if that is longer.
 	Grace    time.Duration
 	HostPort bool
 	// OnePerNode keeps the scheduler from putting two of the app's pods on one node.
@@ -42,13 +51,25 @@ func (w *World) build(spec Pod) *corev1.Pod {
 			Annotations: map[string]string{startAnnotation: spec.Start.String(), stopAnnotation: spec.Stop.String()},
 		},
 		Spec: corev1.PodSpec{
-			Containers:                    []corev1.Container{{Name: "main", Image: "example"}},
+			Containers:                    []corev1.Container{{Name: "main", Image: image}},
 			NodeSelector:                  map[string]string{worldLabel: w.Namespace},
-			TerminationGracePeriodSeconds: new(int64(cmp.Or(spec.Grace, max(spec.Stop, 30*time.Second)).Seconds())),
+			TerminationGracePeriodSeconds: new(int64(cmp.Or(spec.Grace, max(spec.PreStop+spec.Stop, 30*time.Second)).Seconds())),
 		},
 	}
 	maps.Copy(p.Labels, spec.Labels)
 	maps.Copy(p.Annotations, spec.Annotations)
+	if spec.PreStop > 0 {
+		p.Annotations[preStopAnnotation] = spec.PreStop.String()
+		sleep := &corev1.SleepAction{Seconds: int64(math.Ceil(spec.PreStop.Seconds()))}
+		p.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: sleep}}
+	}
+	if spec.RunsFor > 0 {
+		p.Annotations[runsForAnnotation] = spec.RunsFor.String()
+		p.Spec.RestartPolicy = corev1.RestartPolicyNever
+	}
+	if spec.Health != Healthy {
+		p.Annotations[healthAnnotation] = string(spec.Health)
+	}
 	if spec.HostPort {
 		p.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
 	}
@@ -72,17 +93,21 @@ func (w *World) build(spec Pod) *corev1.Pod {
 	return p
 }
 
-// AddPods puts pods on a node, and waits until they are ready.
+// AddPods puts pods on a node, and waits until they have started.
 func (n *Node) AddPods(specs ...Pod) {
 	for _, spec := range specs {
 		n.Bind(spec)
 	}
 	for _, spec := range specs {
 		n.world.Until("the pod "+spec.Name, func() (started bool) {
-			n.world.locked(func() { p := n.world.pods[spec.Name]; started = p != nil && p.started })
+			n.world.locked(func() {
+				p := n.world.pods[spec.Name]
+				started = p != nil && p.reported()
+			})
 			return started
 		})
 	}
+	n.world.skipLag(func(p *pod) bool { return p.node == n })
 }
 
 // Bind puts a pod on a node.
@@ -173,7 +198,19 @@ func (w *World) awaitReplicas(replicas int, spec Pod) {
 	if spec.Start > 30*time.Second {
 		time.Sleep(spec.Start)
 	}
-	w.Until("the pods of "+spec.Name, func() bool { return w.Ready(cmp.Or(spec.App, spec.Name)) == replicas })
+	app := cmp.Or(spec.App, spec.Name)
+	w.Until("the pods of "+spec.Name, func() bool {
+		started := 0
+		w.locked(func() {
+			for _, p := range w.pods {
+				if p.app == app && p.reported() && !p.stopping && p.alive() {
+					started++
+				}
+			}
+		})
+		return started == replicas
+	})
+	w.skipLag(func(p *pod) bool { return p.app == app })
 }
 
 // Budget describes a PodDisruptionBudget, with one of its two limits.
@@ -200,18 +237,6 @@ func (w *World) AddBudget(b Budget) {
 		now, err := budgets.Get(w.ctx, pdb.Name, metav1.GetOptions{})
 		return err == nil && now.Status.ObservedGeneration > 0 && int(now.Status.CurrentHealthy) == w.Ready(b.App)
 	})
-}
-
-// Ready counts an app's pods that are ready, and have not been told to stop.
-func (w *World) Ready(app string) (n int) {
-	w.locked(func() {
-		for _, p := range w.pods {
-			if p.app == app && p.started && p.serving() {
-				n++
-			}
-		}
-	})
-	return n
 }
 
 // Running returns the names of the pods whose processes run on the node, or did when it was switched off.

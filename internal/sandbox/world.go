@@ -97,6 +97,10 @@ type World struct {
 	nodes    map[string]*Node
 	pods     map[string]*pod
 	services []*Service
+	// These are by app. endpoints has the pods that kube-proxy knows.
+	endpoints    map[string][]*pod
+	ready        map[string]int
+	futureHealth map[string]Health
 	// Pods are numbered apart from the rest, so that the order in which they start changes no instance id.
 	serial, podSerial int
 	kubeCalls         []apiserver.Call
@@ -110,6 +114,7 @@ func New(ctx context.Context, o Options) *World {
 	w := &World{
 		Options: o, Journal: &journal.Journal{}, id: int(worlds.Add(1)), network: network{},
 		nodes: map[string]*Node{}, pods: map[string]*pod{}, watches: map[io.Closer]bool{},
+		endpoints: map[string][]*pod{}, ready: map[string]int{}, futureHealth: map[string]Health{},
 	}
 	w.ctx, w.cancel = context.WithCancel(ctx)
 	w.Cloud = cloud.New(w.ctx, w.Journal)

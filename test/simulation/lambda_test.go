@@ -144,8 +144,6 @@ func (l *lambda) process() (*process, error) {
 		Settings: l.environ(), Log: slog.New(slog.NewTextHandler(&l.log, nil)), Before: p.beforeRequest,
 	})
 	options.Metrics = metricLines{l.simulation, p}
-	cache := &pollCache{simulation: l.simulation, process: p, answers: map[string]answer{}}
-	options.AWS.APIOptions = append(options.AWS.APIOptions, cache.install)
 	var err error
 	p.handler, err = handler.New(l.t.Context(), options)
 	return p, err

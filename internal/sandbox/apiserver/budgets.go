@@ -1,91 +1,113 @@
 package apiserver
 
 import (
-	"fmt"
-	"net/http"
-	"slices"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-func selects(selector *metav1.LabelSelector, set map[string]string) bool {
-	s, err := metav1.LabelSelectorAsSelector(selector)
-	return err == nil && s.Matches(labels.Set(set))
-}
+// deletionTimeout is how long a PDB counts a pod as disrupted whose eviction it has allowed, but which has not been deleted.
+const deletionTimeout = 2 * time.Minute
 
-func finished(p *corev1.Pod) bool {
-	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
-}
-
-func healthy(p *corev1.Pod) bool {
-	return p.DeletionTimestamp == nil && slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
-func (s *Server) budgetsAdmit(pod *corev1.Pod) error {
-	budgets := slices.DeleteFunc(all[*policyv1.PodDisruptionBudget](s, "poddisruptionbudgets", pod.Namespace),
-		func(b *policyv1.PodDisruptionBudget) bool { return !selects(b.Spec.Selector, pod.Labels) })
-	if len(budgets) == 0 || pod.DeletionTimestamp != nil || pod.Status.Phase != corev1.PodRunning {
-		return nil
-	}
-	if len(budgets) > 1 {
-		return &apierrors.StatusError{ErrStatus: metav1.Status{
-			Status: metav1.StatusFailure, Code: http.StatusInternalServerError,
-			Message: "This pod has more than one PodDisruptionBudget, which the eviction subresource does not support.",
-		}}
-	}
-	b := budgets[0]
-	if b.Status.DisruptionsAllowed > 0 || !healthy(pod) && b.Status.CurrentHealthy >= b.Status.DesiredHealthy {
-		return nil
-	}
-	err := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
-	err.ErrStatus.Details.Causes = []metav1.StatusCause{{
-		Type:    policyv1.DisruptionBudgetCause,
-		Message: fmt.Sprintf("The disruption budget %s needs %d healthy pods and has %d currently", b.Name, b.Status.DesiredHealthy, b.Status.CurrentHealthy),
-	}}
-	return err
-}
-
+// syncBudget computes the status as Kubernetes' disruption controller does.
 func (s *Server) syncBudget(b *policyv1.PodDisruptionBudget) {
-	var pods, replicas, current int
-	for _, p := range all[*corev1.Pod](s, "pods", b.Namespace) {
-		if selects(b.Spec.Selector, p.Labels) {
-			if pods++; healthy(p) {
-				current++
+	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: b.Generation}
+	// owned has one selected pod of each controller.
+	var owned []*corev1.Pod
+	for owner, pods := range s.pods.byOwner {
+		var selected *corev1.Pod
+		for _, p := range pods {
+			if p.Namespace == b.Namespace && selects(b.Spec.Selector, p.Labels) {
+				selected = p
+				s.countPod(&status, b, p)
 			}
 		}
-	}
-	for _, d := range all[*appsv1.Deployment](s, "deployments", b.Namespace) {
-		if selects(b.Spec.Selector, d.Spec.Template.Labels) {
-			replicas += int(*d.Spec.Replicas)
+		if selected != nil && owner != "" {
+			owned = append(owned, selected)
 		}
 	}
-	for _, set := range all[*appsv1.StatefulSet](s, "statefulsets", b.Namespace) {
-		if selects(b.Spec.Selector, set.Spec.Template.Labels) {
-			replicas += int(*set.Spec.Replicas)
-		}
+	known := true
+	if b.Spec.MaxUnavailable != nil || b.Spec.MinAvailable != nil && b.Spec.MinAvailable.Type == intstr.String {
+		status.ExpectedPods, known = s.expectedScale(owned)
 	}
-	desired, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MinAvailable, pods, true)
+	status.DesiredHealthy = scaled(b.Spec.MinAvailable, status.ExpectedPods)
 	if b.Spec.MaxUnavailable != nil {
-		unavailable, _ := intstr.GetScaledValueFromIntOrPercent(b.Spec.MaxUnavailable, replicas, true)
-		pods, desired = replicas, replicas-unavailable
+		status.DesiredHealthy = max(0, status.ExpectedPods-scaled(b.Spec.MaxUnavailable, status.ExpectedPods))
 	}
-	old := b.Status
-	if old.ObservedGeneration == b.Generation && int(old.ExpectedPods) == pods && int(old.CurrentHealthy) == current && int(old.DesiredHealthy) == desired {
-		return
+	if known && status.ExpectedPods > 0 {
+		status.DisruptionsAllowed = max(0, status.CurrentHealthy-status.DesiredHealthy)
 	}
+	if !equal(status, b.Status) {
+		b = b.DeepCopy()
+		b.Status = status
+		s.write("poddisruptionbudgets", watch.Modified, b)
+	}
+}
+
+func (s *Server) countPod(status *policyv1.PodDisruptionBudgetStatus, b *policyv1.PodDisruptionBudget, p *corev1.Pod) {
+	status.ExpectedPods++
+	at, disrupted := b.Status.DisruptedPods[p.Name]
+	switch {
+	case disrupted && p.DeletionTimestamp == nil && s.now().Sub(at.Time) < deletionTimeout:
+		if status.DisruptedPods == nil {
+			status.DisruptedPods = map[string]metav1.Time{}
+		}
+		status.DisruptedPods[p.Name] = at
+	case healthy(p):
+		status.CurrentHealthy++
+	}
+}
+
+func scaled(value *intstr.IntOrString, total int32) int32 {
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, int(total), true) // No value is zero.
+	return int32(n)                                                        //nolint:gosec // It was an int32, or is a share of one.
+}
+
+// expectedScale adds up the replicas of the pods' workloads. It reports false if one of those can't be found or has no scale.
+func (s *Server) expectedScale(pods []*corev1.Pod) (total int32, known bool) {
+	replicas := map[types.UID]int32{}
+	for _, p := range pods {
+		owner := metav1.GetControllerOfNoCopy(p)
+		if set, ok := get[*appsv1.StatefulSet](s, "statefulsets", p.Namespace, owner.Name); ok && set.UID == owner.UID {
+			replicas[set.UID] = *set.Spec.Replicas
+			continue
+		}
+		set, ok := get[*appsv1.ReplicaSet](s, "replicasets", p.Namespace, owner.Name)
+		if !ok || set.UID != owner.UID {
+			return 0, false
+		}
+		if parent := metav1.GetControllerOfNoCopy(set); parent == nil {
+			replicas[set.UID] = *set.Spec.Replicas
+		} else if d, ok := get[*appsv1.Deployment](s, "deployments", p.Namespace, parent.Name); ok {
+			replicas[d.UID] = *d.Spec.Replicas
+		}
+	}
+	for _, n := range replicas {
+		total += n
+	}
+	return total, true
+}
+
+// markDisrupted spends one of the PDB's disruptions on a pod, until the pod is deleted or deletionTimeout has passed.
+func (s *Server) markDisrupted(b *policyv1.PodDisruptionBudget, pod string) {
 	b = b.DeepCopy()
-	b.Status = policyv1.PodDisruptionBudgetStatus{
-		ObservedGeneration: b.Generation, ExpectedPods: int32(pods),
-		CurrentHealthy: int32(current), DesiredHealthy: int32(desired), DisruptionsAllowed: int32(max(0, current-desired)),
+	if b.Status.DisruptedPods == nil {
+		b.Status.DisruptedPods = map[string]metav1.Time{}
 	}
+	b.Status.DisruptedPods[pod] = metav1.NewTime(s.now())
+	b.Status.DisruptionsAllowed--
 	s.write("poddisruptionbudgets", watch.Modified, b)
+	s.enqueue("poddisruptionbudgets", keyOf(b))
+	time.AfterFunc(deletionTimeout, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.enqueue("poddisruptionbudgets", keyOf(b))
+		s.reconcile()
+	})
 }

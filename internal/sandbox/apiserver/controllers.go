@@ -1,7 +1,6 @@
 package apiserver
 
 import (
-	"crypto/sha256"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,65 +12,108 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// reconcile runs the controllers until they have nothing left to do.
+// controlled has the resources that have a controller, in the order in which those run.
+var controlled = []string{"deployments", "replicasets", "statefulsets", "daemonsets", "poddisruptionbudgets"}
+
+// reconcile runs the controllers and the scheduler until they have nothing left to do.
 func (s *Server) reconcile() {
-	for len(s.dirty) > 0 {
-		namespaces := slices.Sorted(maps.Keys(s.dirty))
-		clear(s.dirty)
-		for _, namespace := range namespaces {
-			for _, d := range all[*appsv1.Deployment](s, "deployments", namespace) {
-				s.syncDeployment(d)
-			}
-			for _, set := range all[*appsv1.StatefulSet](s, "statefulsets", namespace) {
-				s.syncStatefulSet(set)
-			}
-			for _, set := range all[*appsv1.DaemonSet](s, "daemonsets", namespace) {
-				s.syncDaemonSet(set)
-			}
-			for _, b := range all[*policyv1.PodDisruptionBudget](s, "poddisruptionbudgets", namespace) {
-				s.syncBudget(b)
+	for s.changed {
+		s.changed = false
+		for _, resource := range controlled {
+			t := s.table(resource)
+			for _, key := range slices.Sorted(maps.Keys(t.queued)) {
+				delete(t.queued, key)
+				s.sync(t.objects[key].object)
 			}
 		}
 		s.pending = slices.DeleteFunc(s.pending, s.schedule)
 	}
 }
 
-// syncDeployment rolls as with a surge of 100% and nothing unavailable.
-func (s *Server) syncDeployment(d *appsv1.Deployment) {
-	name := fmt.Sprintf("%s-%.4x", d.Name, sha256.Sum256([]byte(d.Spec.Template.String())))
-	set, ok := s.table("replicasets").objects[d.Namespace+"/"+name]
-	if !ok {
-		set = s.create("replicasets", &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{
-			Namespace: d.Namespace, Name: name, OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(d, kinds["deployments"])},
-		}})
+func (s *Server) sync(o object) {
+	switch o := o.(type) {
+	case *appsv1.Deployment:
+		s.syncDeployment(o)
+	case *appsv1.ReplicaSet:
+		s.syncReplicaSet(o)
+	case *appsv1.StatefulSet:
+		s.syncStatefulSet(o)
+	case *appsv1.DaemonSet:
+		s.syncDaemonSet(o)
+	case *policyv1.PodDisruptionBudget:
+		s.syncBudget(o)
 	}
-	var current, old []*corev1.Pod
-	var ready int
-	for _, p := range all[*corev1.Pod](s, "pods", d.Namespace) {
-		switch {
-		case p.DeletionTimestamp != nil || metav1.GetControllerOf(p) == nil || !selects(d.Spec.Selector, p.Labels):
-		case !metav1.IsControlledBy(p, set):
-			old = append(old, p)
-		default:
-			if current = append(current, p); healthy(p) {
-				ready++
+}
+
+func (s *Server) enqueue(resource, key string) {
+	s.table(resource).queued[key] = true
+	s.changed = true
+}
+
+// enqueueSpec queues an object that is new or has a new spec, and the PDBs, whose expected counts may follow its replicas.
+func (s *Server) enqueueSpec(resource string, o object) {
+	if slices.Contains(controlled, resource) {
+		s.enqueue(resource, keyOf(o))
+		s.enqueueAll("poddisruptionbudgets")
+	}
+}
+
+// enqueueAffected queues the other objects whose controllers have to look at a version of this one.
+func (s *Server) enqueueAffected(resource string, o object) {
+	if owner := metav1.GetControllerOfNoCopy(o); owner != nil {
+		for _, r := range controlled {
+			if kinds[r].Kind == owner.Kind {
+				s.enqueue(r, o.GetNamespace()+"/"+owner.Name)
 			}
 		}
 	}
-	replicas := int(*d.Spec.Replicas)
-	for range replicas - len(current) {
-		s.create("pods", podOf(set, "replicasets", d.Spec.Template))
+	switch resource {
+	case "nodes":
+		s.changed = true // A pending pod may fit now.
+		s.enqueueAll("daemonsets")
+	case "pods":
+		s.changed = true
+		s.enqueueBudgets(o.GetNamespace(), o.GetLabels())
+		if ownerOf(o) == "" {
+			s.enqueueAdopters(o)
+		}
 	}
-	for _, p := range current[min(len(current), replicas):] {
-		s.deletePod(p, nil) // it has been scaled down
+}
+
+func (s *Server) enqueueBudgets(namespace string, podLabels map[string]string) {
+	for key, o := range s.table("poddisruptionbudgets").objects {
+		if b, ok := o.object.(*policyv1.PodDisruptionBudget); ok && b.Namespace == namespace && selects(b.Spec.Selector, podLabels) {
+			s.enqueue("poddisruptionbudgets", key)
+		}
 	}
-	for _, p := range old[min(len(old), max(0, replicas-ready)):] {
-		s.deletePod(p, nil)
+}
+
+func (s *Server) enqueueAdopters(pod object) {
+	for key, o := range s.table("replicasets").objects {
+		if set, ok := o.object.(*appsv1.ReplicaSet); ok && set.Namespace == pod.GetNamespace() && selects(set.Spec.Selector, pod.GetLabels()) {
+			s.enqueue("replicasets", key)
+		}
 	}
-	if updated, total := int32(len(current)), int32(len(current)+len(old)); d.Status.ObservedGeneration != d.Generation || d.Status.UpdatedReplicas != updated || d.Status.Replicas != total {
-		d = d.DeepCopy()
-		d.Status = appsv1.DeploymentStatus{ObservedGeneration: d.Generation, Replicas: total, UpdatedReplicas: updated}
-		s.write("deployments", watch.Modified, d)
+	s.enqueueAll("statefulsets") // The pod may have had a name that one of them needs.
+}
+
+func (s *Server) enqueueAll(resource string) {
+	for key := range s.table(resource).objects {
+		s.enqueue(resource, key)
+	}
+}
+
+// deleteDependents does the garbage collector's work for an object that has been deleted.
+func (s *Server) deleteDependents(owner object) {
+	if d, ok := owner.(*appsv1.Deployment); ok {
+		for _, set := range s.replicaSetsOf(d) {
+			s.write("replicasets", watch.Deleted, set.DeepCopy())
+			s.deleteDependents(set)
+		}
+	}
+	pods := s.pods.byOwner[owner.GetUID()]
+	for _, key := range slices.Sorted(maps.Keys(pods)) {
+		s.deletePod(pods[key], nil)
 	}
 }
 
@@ -90,10 +132,8 @@ func (s *Server) syncStatefulSet(set *appsv1.StatefulSet) {
 // syncDaemonSet makes a pod for each node whose taints it tolerates. As in Kubernetes, the scheduler binds it.
 func (s *Server) syncDaemonSet(set *appsv1.DaemonSet) {
 	served := map[string]bool{}
-	for _, o := range s.table("pods").objects {
-		if p, ok := o.object.(*corev1.Pod); ok && metav1.IsControlledBy(p, set) {
-			served[pinnedTo(p)] = true
-		}
+	for _, p := range s.pods.byOwner[set.UID] {
+		served[pinnedTo(p)] = true
 	}
 	for _, n := range all[*corev1.Node](s, "nodes", "") {
 		if served[n.Name] {

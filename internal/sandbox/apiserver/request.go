@@ -1,8 +1,11 @@
 package apiserver
 
 import (
+	"io"
 	"net/http"
 	"strings"
+
+	policyv1 "k8s.io/api/policy/v1"
 )
 
 // Call is a request, in the terms of RBAC.
@@ -12,6 +15,8 @@ type Call struct {
 	Resource        string
 	Group, Version  string
 	Namespace, Name string
+	// DryRun means that the server is only asked whether it would accept the call.
+	DryRun bool
 }
 
 // Parse describes a request to an API server.
@@ -41,10 +46,27 @@ func Parse(r *http.Request) (c Call) {
 	case c.Verb == "get" && c.Name == "":
 		c.Verb = "list"
 	}
+	c.DryRun = r.URL.Query().Has("dryRun") || c.Resource == "pods/eviction" && evictsDry(c, r)
 	return c
+}
+
+// evictsDry reports whether a client's eviction asks for a dry run in its body, which it leaves unread.
+func evictsDry(c Call, r *http.Request) bool {
+	if r.GetBody == nil {
+		return false
+	}
+	reader, err := r.GetBody()
+	if err != nil {
+		return false
+	}
+	defer reader.Close()
+	body, _ := io.ReadAll(reader) // The server says what is wrong with a bad body.
+	o, _ := decode(c, body)
+	eviction, ok := o.(*policyv1.Eviction)
+	return ok && eviction.DeleteOptions != nil && len(eviction.DeleteOptions.DryRun) > 0
 }
 
 // Writes reports whether the call can change anything.
 func (c Call) Writes() bool {
-	return c.Verb != "get" && c.Verb != "list" && c.Verb != "watch" && c.Resource != reviews
+	return !c.DryRun && c.Verb != "get" && c.Verb != "list" && c.Verb != "watch" && c.Resource != reviews
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -17,18 +16,11 @@ func (s *Server) schedule(key string) bool {
 	if !ok || pod.Spec.NodeName != "" {
 		return true
 	}
-	load, pods := map[string]int{}, map[string]int64{}
-	for _, o := range s.table("pods").objects {
-		if p, ok := o.object.(*corev1.Pod); ok && !finished(p) {
-			if pods[p.Spec.NodeName]++; p.Namespace == pod.Namespace && p.Labels["app"] == pod.Labels["app"] {
-				load[p.Spec.NodeName]++
-			}
-		}
-	}
+	load := func(n *corev1.Node) int { return s.pods.ofApp[placementOf(pod, n.Name)] }
 	nodes, refusals := all[*corev1.Node](s, "nodes", ""), map[string]int{}
 	total := len(nodes)
 	nodes = slices.DeleteFunc(nodes, func(n *corev1.Node) bool {
-		reason := cmp.Or(excluded(pod, n), crowded(pod, n, pods[n.Name], load[n.Name]))
+		reason := cmp.Or(excluded(pod, n), crowded(pod, n, s.pods.onNode[n.Name], load(n)))
 		if reason != "" {
 			refusals[reason]++
 		}
@@ -39,7 +31,7 @@ func (s *Server) schedule(key string) bool {
 		return false
 	}
 	pod = pod.DeepCopy()
-	pod.Spec.NodeName = slices.MinFunc(nodes, func(a, b *corev1.Node) int { return load[a.Name] - load[b.Name] }).Name
+	pod.Spec.NodeName = slices.MinFunc(nodes, func(a, b *corev1.Node) int { return load(a) - load(b) }).Name
 	pod.Status.Conditions = nil
 	s.write("pods", watch.Modified, pod)
 	return true
@@ -55,7 +47,7 @@ func excluded(pod *corev1.Pod, n *corev1.Node) string {
 			return fmt.Sprintf("node(s) had untolerated taint {%s: %s}", t.Key, t.Value)
 		}
 	}
-	if cmp.Or(pinnedTo(pod), n.Name) != n.Name || !selects(&metav1.LabelSelector{MatchLabels: pod.Spec.NodeSelector}, n.Labels) {
+	if cmp.Or(pinnedTo(pod), n.Name) != n.Name || !hasLabels(n.Labels, pod.Spec.NodeSelector) {
 		return "node(s) didn't match Pod's node affinity/selector"
 	}
 	return ""

@@ -3,6 +3,7 @@ package apiserver
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -10,7 +11,6 @@ import (
 
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -23,7 +23,7 @@ import (
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Date", s.date())
+	w.Header().Set("Date", s.Now().UTC().Format(http.TimeFormat))
 	c := Parse(r)
 	body, err := io.ReadAll(r.Body)
 	if err == nil && c.Resource != reviews {
@@ -104,6 +104,9 @@ func (s *Server) handle(c Call, header http.Header, body []byte) ([]byte, error)
 		if _, taken := s.table(c.base()).objects[keyOf(o)]; taken {
 			return nil, apierrors.NewAlreadyExists(c.groupResource(), o.GetName())
 		}
+		if c.DryRun {
+			return json.Marshal(o)
+		}
 		return s.create(c.base(), o).json, nil
 	}
 	old, ok := s.table(c.base()).objects[c.Namespace+"/"+c.Name]
@@ -153,30 +156,45 @@ func (s *Server) update(c Call, old stored, body []byte, admit func(object) erro
 	if uid := o.GetUID(); uid != "" && uid != old.GetUID() {
 		return nil, apierrors.NewConflict(c.groupResource(), c.Name, errors.New("the UID does not match"))
 	}
+	prepareUpdate(c, old.object, o)
 	if err := admit(o); err != nil {
 		return nil, err
 	}
-	if c.Resource == "deployments" {
-		o.SetGeneration(old.GetGeneration() + 1)
+	if c.DryRun {
+		return json.Marshal(o)
 	}
 	return s.write(c.base(), watch.Modified, o).json, nil
 }
 
 func precondition(c Call, old stored, options *metav1.DeleteOptions) error {
-	if options != nil && options.Preconditions != nil && options.Preconditions.UID != nil && *options.Preconditions.UID != old.GetUID() {
-		return apierrors.NewConflict(c.groupResource(), c.Name, errors.New("the UID in the precondition does not match"))
+	var unmet error
+	switch p := options.Preconditions; {
+	case p == nil:
+		return nil
+	case p.UID != nil && *p.UID != old.GetUID():
+		unmet = fmt.Errorf("the UID in the precondition (%s) does not match the UID in record (%s). "+
+			"The object might have been deleted and then recreated", *p.UID, old.GetUID())
+	case p.ResourceVersion != nil && *p.ResourceVersion != old.GetResourceVersion():
+		unmet = fmt.Errorf("the ResourceVersion in the precondition (%s) does not match the ResourceVersion in record (%s). "+
+			"The object might have been modified", *p.ResourceVersion, old.GetResourceVersion())
+	default:
+		return nil
 	}
-	return nil
+	return apierrors.NewConflict(c.groupResource(), c.Name, unmet)
 }
 
 func (s *Server) delete(c Call, old stored, options metav1.DeleteOptions) error {
 	if err := precondition(c, old, &options); err != nil {
 		return err
 	}
+	if c.DryRun || len(options.DryRun) > 0 {
+		return nil
+	}
 	if pod, ok := old.object.(*corev1.Pod); ok {
 		s.deletePod(pod, options.GracePeriodSeconds)
 	} else if o, ok := old.DeepCopyObject().(object); ok {
 		s.write(c.base(), watch.Deleted, o)
+		s.deleteDependents(o)
 	}
 	return nil
 }
@@ -200,38 +218,4 @@ func (s *Server) deletePod(pod *corev1.Pod, seconds *int64) {
 		pod.DeletionGracePeriodSeconds = &grace
 		s.write("pods", watch.Modified, pod)
 	}
-}
-
-func (s *Server) evict(c Call, old stored, body []byte, admit func(object) error) error {
-	o, err := decode(c, body)
-	eviction, isEviction := o.(*policyv1.Eviction)
-	pod, isPod := old.object.(*corev1.Pod)
-	if !isEviction || !isPod {
-		return errors.Join(errors.New("not an eviction of a pod"), err)
-	}
-	if err := admit(eviction); err != nil {
-		return err
-	}
-	if err := precondition(c, old, eviction.DeleteOptions); err != nil {
-		return err
-	}
-	if err := s.budgetsAdmit(pod); err != nil {
-		return err
-	}
-	var grace *int64
-	if eviction.DeleteOptions != nil {
-		if len(eviction.DeleteOptions.DryRun) > 0 {
-			return nil
-		}
-		grace = eviction.DeleteOptions.GracePeriodSeconds
-	}
-	s.deletePod(pod, grace)
-	return nil
-}
-
-// date is the value of the Date header, which tells a client the server's own time.
-func (s *Server) date() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.now().UTC().Format(http.TimeFormat)
 }

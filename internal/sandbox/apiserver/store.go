@@ -61,6 +61,8 @@ type table struct {
 	onNode   map[string]map[string]bool
 	history  []event
 	watchers map[*watcher]bool
+	// queued has the keys of the objects that their controller has to look at.
+	queued map[string]bool
 }
 
 // Server is a control plane. Its zero value is ready for use.
@@ -70,8 +72,9 @@ type Server struct {
 	version int
 	// machines is the version in which Cluster API's Machines are served, if they are.
 	machines string
-	// dirty has the namespaces that the controllers have to look at.
-	dirty map[string]bool
+	// changed means that a controller or the scheduler may have work.
+	changed bool
+	pods    podIndex
 	// pending has the keys of pods without a node.
 	pending []string
 	// denied has the rights that access reviews refuse.
@@ -89,6 +92,13 @@ func (s *Server) SetClockSkew(d time.Duration) {
 	s.skew = d
 }
 
+// Now is the time by the server's clock.
+func (s *Server) Now() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.now()
+}
+
 func (s *Server) now() time.Time { return time.Now().Add(s.skew) }
 
 // ServeMachines installs Cluster API's Machines, in one version.
@@ -100,15 +110,24 @@ func (s *Server) ServeMachines(version string) {
 
 func (s *Server) table(resource string) *table {
 	if s.tables == nil {
-		s.tables, s.dirty = map[string]*table{}, map[string]bool{}
+		s.tables = map[string]*table{}
+		s.pods = newPodIndex()
 	}
 	if s.tables[resource] == nil {
-		s.tables[resource] = &table{objects: map[string]stored{}, onNode: map[string]map[string]bool{}, watchers: map[*watcher]bool{}}
+		s.tables[resource] = &table{
+			objects: map[string]stored{}, onNode: map[string]map[string]bool{}, watchers: map[*watcher]bool{}, queued: map[string]bool{},
+		}
 	}
 	return s.tables[resource]
 }
 
 func keyOf(o metav1.Object) string { return o.GetNamespace() + "/" + o.GetName() }
+
+// get returns an object, which must not be edited.
+func get[T object](s *Server, resource, namespace, name string) (T, bool) {
+	o, ok := s.table(resource).objects[namespace+"/"+name].object.(T)
+	return o, ok
+}
 
 // all returns a resource's objects in a namespace, in order of name. They must not be edited.
 func all[T object](s *Server, resource, namespace string) (objects []T) {
@@ -128,6 +147,7 @@ func (s *Server) create(resource string, o object) stored {
 	o.SetUID(types.UID(fmt.Sprintf("uid-%d", s.version)))
 	o.SetCreationTimestamp(metav1.NewTime(s.now().Truncate(time.Second)))
 	o.SetGeneration(1)
+	setDefaults(o)
 	if resource == "pods" {
 		s.pending = append(s.pending, keyOf(o))
 	}
@@ -146,7 +166,11 @@ func (s *Server) write(resource string, kind watch.EventType, o object) stored {
 	if t.objects[keyOf(o)] = e.stored; kind == watch.Deleted {
 		delete(t.objects, keyOf(o))
 	}
-	if pod, ok := o.(*corev1.Pod); ok {
+	if pod, ok := e.before.(*corev1.Pod); ok {
+		s.pods.remove(pod)
+	}
+	if pod, ok := o.(*corev1.Pod); ok && kind != watch.Deleted {
+		s.pods.add(pod)
 		if t.onNode[pod.Spec.NodeName] == nil {
 			t.onNode[pod.Spec.NodeName] = map[string]bool{}
 		}
@@ -156,11 +180,12 @@ func (s *Server) write(resource string, kind watch.EventType, o object) stored {
 	for w := range t.watchers {
 		w.offer(e)
 	}
-	s.dirty[o.GetNamespace()] = true
-	if resource == "nodes" {
-		for _, d := range s.table("daemonsets").objects {
-			s.dirty[d.GetNamespace()] = true
-		}
+	s.enqueueAffected(resource, o)
+	if e.before != nil {
+		s.enqueueAffected(resource, e.before)
+	}
+	if kind != watch.Modified || o.GetGeneration() != e.before.GetGeneration() {
+		s.enqueueSpec(resource, o)
 	}
 	return e.stored
 }

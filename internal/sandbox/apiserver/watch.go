@@ -28,8 +28,15 @@ func selector(r *http.Request, c Call) (func(object) bool, error) {
 		if pod, ok := o.(*corev1.Pod); ok && byNode && pod.Spec.NodeName != node {
 			return false
 		}
+		if n, ok := o.(*corev1.Node); ok {
+			return byField.Matches(nodeFields(n)) && byLabel.Matches(labels.Set(n.Labels))
+		}
 		return (!byName || o.GetName() == name) && (c.Namespace == "" || o.GetNamespace() == c.Namespace) && byLabel.Matches(labels.Set(o.GetLabels()))
 	}, err
+}
+
+func nodeFields(n *corev1.Node) fields.Set {
+	return fields.Set{metav1.ObjectNameField: n.Name, "spec.unschedulable": strconv.FormatBool(n.Spec.Unschedulable)}
 }
 
 // matching returns the objects in order of key. A field selector may narrow the search.
@@ -75,10 +82,15 @@ type watcher struct {
 }
 
 func (w *watcher) offer(e event) {
+	matches := w.match(e.object)
+	matched := e.before != nil && w.match(e.before)
+	// An object that begins or ceases to match is added or deleted, from what the watcher sees.
 	switch {
-	case w.match(e.object):
-	case e.before != nil && w.match(e.before):
-		e.kind = watch.Deleted // from what the watcher sees
+	case matches && !matched && e.kind == watch.Modified:
+		e.kind = watch.Added
+	case matches:
+	case matched:
+		e.kind = watch.Deleted
 	default:
 		return
 	}

@@ -1,9 +1,6 @@
 package cloud
 
-import (
-	"fmt"
-	"slices"
-)
+import "slices"
 
 // lag keeps a target in readings of health as it is now, for the balancer's Lag.
 func (b *Balancer) lag(t *target) {
@@ -28,14 +25,4 @@ func (b *Balancer) reading() (shown []*target) {
 		}
 	}
 	return shown
-}
-
-// Health describes each target as a reading of health would show it now.
-func (b *Balancer) Health() (targets []string) {
-	b.cloud.do(func() {
-		for _, t := range b.reading() {
-			targets = append(targets, fmt.Sprintf("%s:%d %s", t.id, t.port, t.state))
-		}
-	})
-	return targets
 }

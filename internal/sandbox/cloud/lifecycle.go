@@ -1,6 +1,7 @@
 package cloud
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -30,6 +31,8 @@ type Hook struct {
 	Name          string
 	Heartbeat     time.Duration
 	DefaultResult string
+	// Global, if set, is the global timeout, in place of the one that AWS derives from Heartbeat.
+	Global time.Duration
 	// Launch makes it a launch hook. Otherwise it is a terminate hook.
 	Launch bool
 }
@@ -41,7 +44,7 @@ func (h Hook) transition() string {
 	return terminating
 }
 
-func (h Hook) global() time.Duration { return min(48*time.Hour, 100*h.Heartbeat) }
+func (h Hook) global() time.Duration { return cmp.Or(h.Global, min(48*time.Hour, 100*h.Heartbeat)) }
 
 // Notification is what Auto Scaling tells a hook's target.
 type Notification struct {

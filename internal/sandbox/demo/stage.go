@@ -76,7 +76,7 @@ func (s *Stage) Play(ctx context.Context, show func(Entry)) {
 			show(note)
 		case <-poll.C:
 			for _, f := range s.Journal.Since(facts) {
-				if facts++; f.Kind != journal.Heartbeat {
+				if facts++; f.Kind != journal.Heartbeat && f.Kind != journal.ReadyPods {
 					show(entryOf(f))
 				}
 			}
