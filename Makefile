@@ -42,7 +42,6 @@ generate:
 	cp rbac.yaml kustomize/base/
 	cp rbac/machines.yaml kustomize/machines/
 	cp rbac/delete-node.yaml kustomize/components/delete-node/
-	cp rbac/surge.yaml kustomize/components/surge/
 
 demo: command
 	bin/offramp demo

@@ -10,11 +10,12 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # Watch the node's pods go. Only ON_FAILURE=continue deletes one, when it stays blocked.
+  # Watch the node's pods go, and their replacements come. Only ON_FAILURE=continue deletes one, when it stays blocked.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
-  # Before a blocked pod is deleted, set its DisruptionTarget condition, so that a Job doesn't count it as failed.
+  # Take the label pod-template-hash off a pod, so that its replacement comes first. Set Ready to False, so that it
+  # leaves its Services before it stops. Set DisruptionTarget, so that a Job doesn't count a deleted pod as failed.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -34,15 +35,23 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
-  # Tell which pods take traffic through their own node alone, for ORDER=auto.
+  # Learn how many pods a workload wants, and how many its own rollout would spare or add.
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets]
+    verbs: [get]
+  # Tell which pods take traffic, and which do so through their own node alone.
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
+  # For offramp plan and offramp check: tell which pods are a load balancer's IP targets.
+  - apiGroups: [elbv2.k8s.aws]
+    resources: [targetgroupbindings]
+    verbs: [list]
   # Wait for the node's volumes to detach.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list, watch]
-  # Tell which volumes belong to pods that stay, and so will not detach.
+  # Tell which volumes belong to pods that stay, and which keep a second copy of a pod from starting.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]

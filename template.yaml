@@ -105,9 +105,9 @@ Parameters:
     AllowedValues: [continue, abandon]
   DrainTimeout:
     Type: String
-    Description: How long a pod may take to go, such as 90s or 15m.
-    Default: 15m
-    AllowedPattern: '^(\d+[hms])+$'
+    Description: How long a pod may take to go, such as 15m. If empty, a protected pod has until the hook's deadline.
+    Default: ""
+    AllowedPattern: '^(\d+[hms])*$'
   VolumeTimeout:
     Type: String
     Description: How long volumes may take to detach.
@@ -125,8 +125,8 @@ Parameters:
     AllowedValues: ["true", "false"]
   Surge:
     Type: String
-    Description: Whether a Deployment's only pod is replaced before it goes. Needs rbac/surge.yaml.
-    Default: "false"
+    Description: Whether a Deployment's pod is replaced before it goes.
+    Default: "true"
     AllowedValues: ["true", "false"]
   MaxDrains:
     Type: Number
@@ -614,12 +614,15 @@ Resources:
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/standby.json
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-              # Which cluster the bucket belongs to, and what saves the next invocation calls.
+              # Which cluster the bucket belongs to, what outlasts a departure, and what saves the next invocation calls.
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource:
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/cluster.json
+                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Name}/state.json
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/cache/*
@@ -855,6 +858,26 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  StalledDrainAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-stalled-drain
+      AlarmDescription: A drain is blocked, and nothing has moved for seven minutes. See stalled-drain in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: SecondsStalled
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 3
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 420
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   # An instance refresh refuses to start on an alarm that lacks data, so missing data must count as good.
   ForcedPodAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -982,6 +1005,7 @@ Resources:
             {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
               "${FailedDepartureAlarm.Arn}",
               "${BlockedDrainAlarm.Arn}",
+              "${StalledDrainAlarm.Arn}",
               "${ForcedPodAlarm.Arn}",
               "${GroupWithoutHookAlarm.Arn}",
               "${TickStoppedAlarm.Arn}",
@@ -993,11 +1017,12 @@ Resources:
               ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "INTERRUPTED"],
               ["offramp", "Departures", "Cluster", "${ClusterName}", "Result", "CLOSED"]
             ]}},
-            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failures and forced pods", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failures and harm", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "FailedDepartures", "Cluster", "${ClusterName}"],
               ["offramp", "FailedPurges", "Cluster", "${ClusterName}"],
               ["offramp", "PodsForced", "Cluster", "${ClusterName}"],
-              ["offramp", "PodsForcedByTimeout", "Cluster", "${ClusterName}"]
+              ["offramp", "PodsForcedByTimeout", "Cluster", "${ClusterName}"],
+              ["offramp", "WorkloadsHarmed", "Cluster", "${ClusterName}"]
             ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds a step, at most", "region": "${AWS::Region}", "stat": "Maximum", "period": 300, "metrics": [
               ["offramp", "StepSeconds", "Cluster", "${ClusterName}", "Step", "cordon"],
@@ -1014,6 +1039,9 @@ Resources:
             ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds left for a blocked pod", "region": "${AWS::Region}", "stat": "Minimum", "period": 60, "metrics": [
               ["offramp", "SecondsLeft", "Cluster", "${ClusterName}"]
+            ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds since a block moved", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["offramp", "SecondsStalled", "Cluster", "${ClusterName}"]
             ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Routes purged", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "RoutesPurged", "Cluster", "${ClusterName}"]
@@ -1032,10 +1060,10 @@ Resources:
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failed notifications", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "FailedNotifications", "Cluster", "${ClusterName}"]
             ]}},
-            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Ticks in five minutes", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Ticks in five minutes", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "Ticks", "Cluster", "${ClusterName}"]
             ]}},
-            {"type": "metric", "width": 12, "height": 6, "properties": {"title": "Groups without the hook", "region": "${AWS::Region}", "stat": "Maximum", "period": 600, "metrics": [
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Groups without the hook", "region": "${AWS::Region}", "stat": "Maximum", "period": 600, "metrics": [
               ["offramp", "GroupsWithoutHook", "Cluster", "${ClusterName}"]
             ]}}
           ]

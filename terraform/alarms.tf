@@ -32,6 +32,14 @@ locals {
       comparison = "LessThanThreshold"
       threshold  = var.blocked_warning_seconds
     }
+    stalled-drain = {
+      summary    = "A drain is blocked, and nothing has moved for seven minutes."
+      metric     = "SecondsStalled"
+      statistic  = "Maximum"
+      periods    = 3
+      datapoints = 1
+      threshold  = 420
+    }
     # An instance refresh refuses to start on an alarm that lacks data, so missing data must count as good.
     forced-pod = {
       summary    = "A pod was deleted past its PodDisruptionBudget or annotation."

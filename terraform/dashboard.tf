@@ -5,16 +5,17 @@ locals {
   # A metric is its name, and then any dimension besides the cluster.
   graphs = [
     { title = "Departures", width = 8, stat = "Sum", period = 300, metrics = [for result in ["CONTINUE", "ABANDON", "INTERRUPTED", "CLOSED"] : ["Departures", "Result", result]] },
-    { title = "Failures and forced pods", width = 8, stat = "Sum", period = 300, metrics = [["FailedDepartures"], ["FailedPurges"], ["PodsForced"], ["PodsForcedByTimeout"]] },
+    { title = "Failures and harm", width = 8, stat = "Sum", period = 300, metrics = [["FailedDepartures"], ["FailedPurges"], ["PodsForced"], ["PodsForcedByTimeout"], ["WorkloadsHarmed"]] },
     { title = "Seconds a step, at most", width = 8, stat = "Maximum", period = 300, metrics = [for step in local.steps : ["StepSeconds", "Step", step]] },
     { title = "Pods blocked", width = 8, stat = "Maximum", period = 60, metrics = [["PodsBlocked"]] },
     { title = "Seconds left for a blocked pod", width = 8, stat = "Minimum", period = 60, metrics = [["SecondsLeft"]] },
+    { title = "Seconds since a block moved", width = 8, stat = "Maximum", period = 60, metrics = [["SecondsStalled"]] },
     { title = "Routes purged", width = 8, stat = "Sum", period = 300, metrics = [["RoutesPurged"]] },
     { title = "Seconds a launch, at most", width = 8, stat = "Maximum", period = 300, metrics = [for result in ["CONTINUE", "ABANDON"] : ["LaunchSeconds", "Result", result]] },
     { title = "Launches that timed out", width = 8, stat = "Sum", period = 300, metrics = [for cause in local.causes : ["LaunchTimeouts", "Cause", cause]] },
     { title = "Failed notifications", width = 8, stat = "Sum", period = 300, metrics = [["FailedNotifications"]] },
-    { title = "Ticks in five minutes", width = 12, stat = "Sum", period = 300, metrics = [["Ticks"]] },
-    { title = "Groups without the hook", width = 12, stat = "Maximum", period = 600, metrics = [["GroupsWithoutHook"]] },
+    { title = "Ticks in five minutes", width = 8, stat = "Sum", period = 300, metrics = [["Ticks"]] },
+    { title = "Groups without the hook", width = 8, stat = "Maximum", period = 600, metrics = [["GroupsWithoutHook"]] },
   ]
 
   alarm_widget = {
@@ -23,7 +24,7 @@ locals {
     height = 3
     properties = {
       title  = "Alarms"
-      alarms = [for name in ["failed-departure", "blocked-drain", "forced-pod", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
+      alarms = [for name in ["failed-departure", "blocked-drain", "stalled-drain", "forced-pod", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
     }
   }
 

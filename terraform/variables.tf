@@ -318,13 +318,12 @@ variable "on_failure" {
 }
 
 variable "drain_timeout" {
-  description = "How long a pod may take to go."
+  description = "How long a pod may take to go. If it is not set, a protected pod has until the hook's deadline."
   type        = string
-  default     = "15m"
-  nullable    = false
+  default     = null
 
   validation {
-    condition     = can(regex("^(\\d+[hms])+$", var.drain_timeout)) && try(timecmp(timeadd("2000-01-01T00:00:00Z", var.drain_timeout), "2000-01-03T00:00:00Z") <= 0, false) && can(regex("[1-9]", var.drain_timeout))
+    condition     = var.drain_timeout == null || can(regex("^(\\d+[hms])+$", var.drain_timeout)) && try(timecmp(timeadd("2000-01-01T00:00:00Z", var.drain_timeout), "2000-01-03T00:00:00Z") <= 0, false) && can(regex("[1-9]", var.drain_timeout))
     error_message = "drain_timeout must be a duration from 1s to 48h, such as 90s or 15m."
   }
 }
@@ -361,9 +360,9 @@ variable "delete_node" {
 }
 
 variable "surge" {
-  description = "Whether a Deployment's only pod is replaced before it goes. Needs rbac/surge.yaml."
+  description = "Whether a Deployment's pod is replaced before it goes."
   type        = bool
-  default     = false
+  default     = true
   nullable    = false
 }
 

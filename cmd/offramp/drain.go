@@ -49,7 +49,7 @@ func newDrain(g *globals) *cobra.Command {
 	cmd.Flags().BoolVar(&undo, "undo", false, "take offramp's cordon, taint and label off again")
 	cmd.Flags().BoolVar(&options.Terminating, "terminating", false, "the instance will be destroyed: treat blocked pods as a hook would, and pause its BIRD before the purge")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "delete the pods that are still blocked when their time is up")
-	cmd.Flags().Func("timeout", "the `duration` that each pod gets, unless it asks for another (default: DRAIN_TIMEOUT, or the group's tag)", func(value string) (err error) {
+	cmd.Flags().Func("timeout", "the `duration` that each pod gets, unless it asks for another (default: DRAIN_TIMEOUT, the group's tag, or 15m)", func(value string) (err error) {
 		options.Timeout, err = config.ParseTimeout(value)
 		return err
 	})

@@ -91,6 +91,9 @@ func foreseenTrouble(p report.Plan) string {
 	if blocking := slices.DeleteFunc(slices.Clone(p.Pods), func(pod report.PlannedPod) bool { return pod.Fate != report.Blocks }); len(blocking) > 0 {
 		trouble = append(trouble, report.Count(len(blocking), "pod")+" would block")
 	}
+	for _, harm := range p.Harm {
+		trouble = append(trouble, harm.String())
+	}
 	if len(p.Warnings) > 0 {
 		trouble = append(trouble, report.Count(len(p.Warnings), "warning"))
 	}

@@ -65,6 +65,10 @@ func printPlan(w io.Writer, heading string, p report.Plan) error {
 			}
 		}
 	}
+	for _, harm := range p.Harm {
+		fmt.Fprintln(w)
+		warn(w, harm.String())
+	}
 	for _, warning := range p.Warnings {
 		fmt.Fprintln(w)
 		warn(w, warning)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/store"
 	"github.com/offramp/offramp/internal/text"
@@ -151,10 +152,7 @@ func soonestFirst(a, b time.Time) int {
 
 // fate says what will be done to a pod, and when. It promises nothing that is overdue, or that no worker is there to do.
 func (v statusView) fate(s snapshot, pod report.Pod) string {
-	done := "forced"
-	if pod.ForceAt.IsZero() {
-		done = "cut off"
-	}
+	done := notify.ActionOn(pod).Done()
 	switch at := pod.Deadline(); {
 	case at.Before(v.now):
 		return fmt.Sprintf("was due to be %s at %s", done, moment(at, v.now))

@@ -30,7 +30,7 @@ func (c *checker) budgets(ctx context.Context) (findings []Finding, err error) {
 	for _, b := range list.Items {
 		if s := b.Status; s.ExpectedPods > 0 && s.DesiredHealthy >= s.ExpectedPods {
 			findings = append(findings, one(Warning,
-				fmt.Sprintf("the PodDisruptionBudget %s/%s wants %d healthy of %s, so it never allows an eviction: after DRAIN_TIMEOUT its pod is %s",
+				fmt.Sprintf("the PodDisruptionBudget %s/%s wants %d healthy of %s, so it never allows an eviction: unless its pod can be replaced first, that is waited for until its time is up, and then %s",
 					b.Namespace, b.Name, s.DesiredHealthy, report.Count(int(s.ExpectedPods), "pod"), then),
 				"Give the PDB a maxUnavailable of at least 1, or run more replicas than its minAvailable.")...)
 		}

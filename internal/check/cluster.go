@@ -36,7 +36,6 @@ type grant struct {
 var (
 	machineGrant = grant{"rbac/machines.yaml", rule("cluster.x-k8s.io", "machines", "list", "watch")}
 	deleteGrant  = grant{"rbac/delete-node.yaml", rule("", "nodes", "delete")}
-	surgeGrant   = grant{"rbac/surge.yaml", append(rule("apps", "replicasets", "get"), rule("apps", "deployments", "get", "patch")...)}
 	baseGrant    = grant{"rbac.yaml", slices.Concat(
 		rule("", "nodes", "get", "list", "watch", "patch"),
 		rule("", "pods", "list", "watch", "delete"),
@@ -45,6 +44,10 @@ var (
 		rule("", "services", "list", "watch"),
 		rule("storage.k8s.io", "volumeattachments", "list", "watch"),
 		rule("", "persistentvolumeclaims", "get"),
+		rule("apps", "deployments", "get"),
+		rule("apps", "replicasets", "get"),
+		rule("apps", "statefulsets", "get"),
+		rule("elbv2.k8s.aws", "targetgroupbindings", "list"),
 		machineGrant.rights,
 		[]right{{verb: "create", resource: "events", namespace: metav1.NamespaceDefault}},
 	)}
@@ -55,7 +58,7 @@ var laterGrants = []struct {
 	rights []right
 	cost   string
 }{
-	{rule("", "pods/status", "patch"), "a Job counts a pod that is forced as failed"},
+	{rule("", "pods/status", "patch"), "no pod is replaced or leaves its Services before it stops, and a Job counts a pod that is forced as failed"},
 	{rule("", "namespaces", "list", "watch"), "offramp's annotations on a namespace have no effect"},
 	{rule("", "events", "create"), "pods get no Events"},
 }
@@ -75,11 +78,6 @@ func (c *checker) cluster(ctx context.Context) []Finding {
 	if err == nil && c.settings.DeleteNode {
 		var more []Finding
 		more, err = review(ctx, c.Cluster, deleteGrant)
-		findings = append(findings, more...)
-	}
-	if err == nil && c.settings.Surge {
-		var more []Finding
-		more, err = review(ctx, c.Cluster, surgeGrant)
 		findings = append(findings, more...)
 	}
 	if err == nil {

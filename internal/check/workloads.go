@@ -11,7 +11,7 @@ import (
 // mostShortfalls is how many are told one by one.
 const mostShortfalls = 20
 
-// workloads finds the pods that ask for more than a drain would give them.
+// workloads finds the pods that ask for more than a drain would give them, and the workloads that it can't protect.
 func (c *checker) workloads(ctx context.Context) (findings []Finding, err error) {
 	client, err := c.Cluster.Client(ctx)
 	if err != nil {
@@ -36,7 +36,7 @@ func (c *checker) workloads(ctx context.Context) (findings []Finding, err error)
 			limits[instance] = own
 		}
 	}
-	shortfalls, err := drain.Shortfalls(ctx, client, func(instance string) (drain.Limits, bool) {
+	shortfalls, err := drain.Shortfalls(ctx, client, c.settings.Surge, func(instance string) (drain.Limits, bool) {
 		own, ours := limits[instance]
 		return own, ours
 	})
@@ -44,7 +44,7 @@ func (c *checker) workloads(ctx context.Context) (findings []Finding, err error)
 		shortfalls = append(shortfalls[:mostShortfalls], fmt.Sprintf("%d more like these: offramp plan NODE shows all of a node's", more))
 	}
 	for _, shortfall := range shortfalls {
-		findings = append(findings, one(Warning, shortfall, "Tell the pod's owners. docs/workloads.md says how a workload asks for time.")...)
+		findings = append(findings, one(Warning, shortfall, "Tell the pod's owners. docs/workloads.md says how to protect a workload.")...)
 	}
 	return findings, err
 }

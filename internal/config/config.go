@@ -103,11 +103,11 @@ type Settings struct {
 	Mode                       Mode          `env:"MODE" envDefault:"act"`
 	Order                      Order         `env:"ORDER" envDefault:"auto"`
 	OnFailure                  OnFailure     `env:"ON_FAILURE" envDefault:"continue"`
-	DrainTimeout               time.Duration `env:"DRAIN_TIMEOUT" envDefault:"15m"`
+	DrainTimeout               time.Duration `env:"DRAIN_TIMEOUT"`
 	VolumeTimeout              time.Duration `env:"VOLUME_TIMEOUT" envDefault:"2m"`
 	PurgeTimeout               time.Duration `env:"PURGE_TIMEOUT" envDefault:"60s"`
 	DeleteNode                 bool          `env:"DELETE_NODE" envDefault:"false"`
-	Surge                      bool          `env:"SURGE" envDefault:"false"`
+	Surge                      bool          `env:"SURGE" envDefault:"true"`
 	ELBRate                    float64       `env:"ELB_RATE" envDefault:"5"`
 	Balancers                  Balancers     `env:"BALANCERS" envDefault:"all"`
 

@@ -69,14 +69,17 @@ func (d *Departure) completeAction(ctx context.Context, check func(context.Conte
 	})
 }
 
-// finish gives the departure its result, once the last step has ended.
-func (d *Departure) finish(ctx context.Context) {
+// finish gives the departure its result, once the last step has ended. If ctx ends while something is left to see to, that is left to the next invocation.
+func (d *Departure) finish(ctx, background context.Context) {
 	s, result := d.snapshot(), d.trigger.resultWithoutHook
 	if s.step(report.Complete).Status == report.Done {
 		result = s.Completing
 	}
 	if s.Policy.DeleteNode && !s.Action.Survives && result == report.Continue && s.Report.Node != "" {
-		d.deleteNode(ctx)
+		d.deleteNode(background)
+	}
+	if !d.undoSurges(ctx, undoTimeout, result) || !d.awaitOutages(ctx) {
+		return
 	}
 	d.write(func(r *record.Record) { r.Report.Result = result })
 	d.notify(notify.Event{Kind: notify.Ended})

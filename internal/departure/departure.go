@@ -51,7 +51,7 @@ func stepsFor(p record.Policy) []step {
 	after := func(names ...report.Name) []report.Name { return names }
 	beforeBalancers := map[config.Order]report.Name{config.Auto: preDrain, config.Sequential: volumes}[p.Order]
 	return []step{
-		{name: cordon, timeout: min(cordonTimeout, p.DrainTimeout), skip: (*snapshot).skipWithoutNode, run: (*Departure).cordon},
+		{name: cordon, timeout: min(cordonTimeout, p.Patience()), skip: (*snapshot).skipWithoutNode, run: (*Departure).cordon},
 		{name: preDrain, after: after(cordon), skip: (*snapshot).skipPreDrain, run: (*Departure).preDrain},
 		{name: drain, after: after(preDrain), skip: (*snapshot).skipDrain, reopen: (*snapshot).hasNewPods, run: (*Departure).drain},
 		{name: volumes, after: after(drain), timeout: p.VolumeTimeout, skip: (*snapshot).skipVolumes, reopen: (*snapshot).draining, run: (*Departure).volumes},
@@ -128,6 +128,7 @@ func (d *Departure) Run(ctx context.Context) {
 	}
 	if !d.snapshot().closed {
 		d.watch(background)
+		d.spawn(func() { d.watchLongWait(background) })
 		d.spawn(func() { d.keepCordoning(background) })
 		d.spawn(func() { d.keepLabelling(background) })
 	}
@@ -135,8 +136,12 @@ func (d *Departure) Run(ctx context.Context) {
 		d.spawn(func() { d.copyHoldToNode(background) })
 		d.spawn(func() { d.keepCheckpoint(background) })
 	}
+	d.spawn(func() { d.timeOutages(background) })
 	if d.coordinate(ctx, background) {
-		d.finish(background)
+		d.finish(ctx, background)
+	}
+	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
+		d.undoSurges(background, lastUndoTimeout, "")
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
-	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
@@ -61,7 +60,7 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 	}
 	defer d.update(func(o *observed) { o.pods = nil })
 	return s.node.Drain(ctx, drain.Job{
-		Log: d.log(), Pods: s.podCache, Admitted: s.Admitted, Began: s.step(report.Drain).Started, ReadServices: s.Policy.Order == config.Auto,
+		Log: d.log(), Pods: s.podCache, Admitted: s.Admitted, Began: s.step(report.Drain).Started,
 		TrackMoves: !s.DrainTurnBegan.IsZero(),
 		State:      s.Drain, Report: *cmp.Or(s.step(report.Drain).Pods, &report.Pods{}),
 		Options: func() (drain.Options, <-chan struct{}) {
@@ -74,7 +73,9 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 		OnProgress: func(state record.Drain, pods report.Pods) {
 			d.write(func(r *record.Record) { r.Drain, r.Report.Step(report.Drain).Pods = state, &pods })
 		},
-		Save: d.saveNow, Notify: d.notify, Warn: func(warning string) bool { return d.warn(warning) },
+		NodeIsBooting: func(ctx context.Context) (bool, error) { return d.shared.booting.Get(ctx, struct{}{}) },
+		OnHarm:        d.noteHarm,
+		Save:          d.saveNow, Notify: d.notify, Warn: func(warning string) bool { return d.warn(warning) },
 	})
 }
 

@@ -31,7 +31,7 @@ func (d *Departure) RunFallback(ctx context.Context, patchNode bool) {
 	if !d.trigger.open(d, ctx, background) {
 		return
 	}
-	d.write(func(r *record.Record) { r.Policy.DeleteNode = false })
+	d.write(func(r *record.Record) { r.Policy.DeleteNode, r.Outages = false, nil })
 	d.warn(keepsCrashing.Reason + ", so its pods and load balancers are not watched: please report this, with the log")
 	patch := func(what string, do func(*drain.Node, context.Context) error) {
 		if patchNode && !d.snapshot().closed {
@@ -69,7 +69,7 @@ func (d *Departure) RunFallback(ctx context.Context, patchNode bool) {
 	}
 	if outcome := d.trigger.complete(d, ctx, d.checkNotHeld); outcome.Status != "" {
 		d.endWithoutRunning(report.Complete, outcome)
-		d.finish(background)
+		d.finish(ctx, background)
 	}
 }
 
@@ -90,7 +90,7 @@ func (d *Departure) announceTaint() time.Time {
 	s := d.snapshot()
 	pods := *cmp.Or(s.step(report.Drain).Pods, &report.Pods{})
 	dueFrom := func(t time.Time) time.Time {
-		return change.Earliest(t.Add(s.Policy.DrainTimeout), s.deadlineWithReserve(fallbackStopTime, 2))
+		return change.Earliest(t.Add(s.Policy.Patience()), s.deadlineWithReserve(fallbackStopTime, 2))
 	}
 	announced, at := len(pods.Blocked) == 1 && pods.Blocked[0].Name == all, dueFrom(s.now)
 	if announced {

@@ -85,12 +85,12 @@ func (s *snapshot) skipPreTerminate() report.Outcome {
 func (s *snapshot) gateDeadline(name report.Name) time.Time {
 	latest := s.deadlineWithReserve(s.Policy.PurgeTimeout, drainShare)
 	if name == report.PreDrain {
-		latest = s.deadlineWithReserve(s.Policy.DrainTimeout+sequentialReserve, 2)
+		latest = s.deadlineWithReserve(s.Policy.Patience()+sequentialReserve, 2)
 	}
 	if s.clocksStopped() {
 		return latest
 	}
-	timeout := cmp.Or(s.Policy.GateTimeout, s.Policy.DrainTimeout)
+	timeout := cmp.Or(s.Policy.GateTimeout, s.Policy.Patience())
 	due := change.Latest(s.step(name).Started, s.Released).Add(timeout)
 	return change.Earliest(change.Latest(due, s.started.Add(min(lastTryTime, timeout))), latest)
 }

@@ -1,7 +1,6 @@
 package departure
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -80,7 +79,8 @@ func (s *snapshot) drainOptions() drain.Options {
 		Timeout: s.Policy.DrainTimeout, Deadline: s.deadlineWithReserve(drainReserve, drainShare), Surge: s.Policy.Surge,
 		Force: s.Policy.OnFailure == config.Continue && s.skipIfHeld().Status == "" || s.dead(), // nobody wants a dead instance retained
 		Held:  s.clocksStopped(), Released: s.Released, ShortenGrace: s.hardDeadline, Dead: s.dead(), Unreachable: s.nodeStatus.Unreachable,
-		UnreachableTimeout: cmp.Or(s.Policy.UnreachableTimeout, s.Policy.DrainTimeout), Waits: make(map[types.UID]string, len(s.pods)),
+		UnreachableSince: s.nodeStatus.UnreachableSince, UnreachableTimeout: s.Policy.UnreachableTimeout, TeardownSince: s.TeardownSince,
+		Waits: make(map[types.UID]string, len(s.pods)),
 	}
 	if s.Policy.Order == config.Sequential {
 		o.Deadline = s.deadlineWithReserve(sequentialReserve, sequentialShare)

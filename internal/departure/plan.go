@@ -54,6 +54,9 @@ func Plan(ctx context.Context, shared *Shared, r record.Record) (report.Plan, er
 	plan.Warnings = append(plan.Warnings, s.Report.Warnings...)
 	for _, f := range forecasts {
 		plan.Warnings = append(plan.Warnings, f.Shortfalls...)
+		if f.Harm.Cause != "" && !slices.Contains(plan.Harm, f.Harm) {
+			plan.Harm = append(plan.Harm, f.Harm)
+		}
 	}
 	s.Drain.NeedsRoutes = slices.ContainsFunc(forecasts, func(f drain.Forecast) bool { return f.NeedsRoutes() })
 	o := d.firstOrder(ctx, s, forecasts)
@@ -135,15 +138,18 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 		plan.Balancers = append(plan.Balancers, report.PlannedBalancer{Name: r.Name, Service: r.Service, DelaySeconds: int(r.Delay.Seconds()), When: when})
 	}
 
-	var ordinary, all time.Duration
-	for _, f := range forecasts {
-		reasons, begins := []string{o.drain.Waits[f.UID], f.Reason}, waits[f.UID]
-		if f.Critical && f.Fate != report.Stays {
-			reasons, begins = append(reasons, drain.GoesLast), max(begins, ordinary)
-		} else if f.Fate != report.Blocks {
-			ordinary = max(ordinary, begins+f.Takes)
+	// lower is when the pods of the priorities so far have gone, and all when those of this one have too.
+	var lower, all time.Duration
+	moving := slices.DeleteFunc(slices.Clone(forecasts), func(f drain.Forecast) bool { return f.Fate == report.Stays })
+	for i, f := range forecasts {
+		reasons := []string{o.drain.Waits[f.UID], f.Reason}
+		if i > 0 && f.Priority > forecasts[i-1].Priority {
+			lower = all
 		}
-		all = max(all, begins+f.Takes)
+		if f.Fate != report.Stays && f.Priority > moving[0].Priority {
+			reasons = append(reasons, drain.GoesLater)
+		}
+		all = max(all, max(lower, waits[f.UID])+f.Takes)
 		reason := strings.Join(slices.DeleteFunc(reasons, func(s string) bool { return s == "" }), "; ")
 		plan.Pods = append(plan.Pods, report.PlannedPod{Name: f.String(), Fate: f.Fate, Reason: cmp.Or(reason, "is evicted at once")})
 	}

@@ -17,8 +17,12 @@ import (
 	"github.com/offramp/offramp/internal/purge"
 )
 
-// hookMaxAge is how long departures that start one after another share a reading of their hook.
-const hookMaxAge = 30 * time.Second
+const (
+	// hookMaxAge is how long departures that start one after another share a reading of their hook.
+	hookMaxAge = 30 * time.Second
+	// capacityMaxAge is how long they share one of the cluster's groups and nodes.
+	capacityMaxAge = 10 * time.Second
+)
 
 // Shared has the caches and batchers that the departures of one invocation share.
 type Shared struct {
@@ -33,8 +37,11 @@ type Shared struct {
 	OwnGroups *batch.Batcher[struct{}, []hook.Group]
 	Groups    *batch.Batcher[string, *hook.Group]
 	Hooks     *batch.Batcher[string, *hook.Hook]
-	balancers *balancer.Tracker
-	purger    *purge.Purger
+	// recentGroups is OwnGroups for answers that may be a moment old, and booting tells whether a node is on its way.
+	recentGroups *batch.Batcher[struct{}, []hook.Group]
+	booting      *batch.Batcher[struct{}, bool]
+	balancers    *balancer.Tracker
+	purger       *purge.Purger
 
 	coordinatorPace, balancerPace change.Pace
 }
@@ -42,7 +49,7 @@ type Shared struct {
 // NewShared returns a Shared that works until ctx ends. It makes no call before it is asked to.
 func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer, settings config.Settings, clients clients.Clients) *Shared {
 	instances := instance.NewDirectory(ctx, clients.EC2)
-	return &Shared{
+	s := &Shared{
 		Settings: settings, Clients: clients, Log: log, Observer: observer,
 		Instances: instances,
 		Cluster:   drain.NewCluster(ctx, log, clients.Cluster, instances),
@@ -52,6 +59,15 @@ func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer,
 		balancers: balancer.NewTracker(ctx, log, clients.ELB, balancer.Scope{Cluster: settings.ClusterName, OwnOnly: settings.Balancers == config.ClusterBalancers}),
 		purger:    purge.New(ctx, clients.Purge),
 	}
+	s.recentGroups = batch.Recent(ctx, capacityMaxAge, s.OwnGroups.Get)
+	s.booting = batch.Recent(ctx, capacityMaxAge, func(ctx context.Context, none struct{}) (bool, error) {
+		groups, err := s.recentGroups.Get(ctx, none)
+		if err != nil {
+			return false, err
+		}
+		return s.Cluster.NodeIsBooting(ctx, groups)
+	})
+	return s
 }
 
 // ExpectDeparture notes that instances are about to leave. From now on no load balancer

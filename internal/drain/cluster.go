@@ -10,6 +10,7 @@ import (
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
@@ -21,18 +22,18 @@ const (
 
 // Cluster is what the drains of one invocation share.
 type Cluster struct {
-	// ctx is that of the watches and readings that drains share.
-	ctx       context.Context
+	Workloads *workload.Tracker
+
 	access    *kube.Access
 	instances *instance.Directory
 	scans     *batch.Batcher[string, scanned]
-	// evictions and deletions each have a place for a request in flight.
-	evictions, deletions chan struct{}
+	// A deletion can wait long for its check, and must not keep evictions out meanwhile.
+	evictions, deletions slots
 	pace                 change.Pace
 	cordons              pendingCordons
-	pdbTracker           pdbTracker
-	// surgeForbidden has, as keys, the namespaces whose Deployments have been found unreadable.
-	surgeForbidden sync.Map
+	pdbTurns             pdbTurns
+	// deciding makes one step of looking at a pod's workload, and counting the pod out of it.
+	deciding sync.Mutex
 
 	pdbs        shared[pdb]
 	namespaces  shared[namespace]
@@ -42,7 +43,8 @@ type Cluster struct {
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
 func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access, instances *instance.Directory) *Cluster {
-	c := &Cluster{ctx: ctx, access: access, instances: instances, evictions: make(chan struct{}, maxInFlight), deletions: make(chan struct{}, maxInFlight)}
+	c := &Cluster{access: access, instances: instances, evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight)}
+	c.Workloads = workload.NewTracker(ctx, log, access)
 	c.cordons.pending = map[string]*pendingCordon{}
 	c.scans = batch.New(ctx, nodesPerScan, c.scan)
 	c.pdbs.start = func(k *kube.Client) *kube.Cache[pdb] { return pdbQuery(k).Cache(ctx, log) }

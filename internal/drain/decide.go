@@ -4,11 +4,17 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/offramp/offramp/internal/change"
-	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/workload"
 )
+
+// This file decides what to do about one pod, as a pure function of a podState. A pod is one of three kinds:
+//
+//   - It is protected: its eviction is refused, an annotation forbids one, or it is using its grace
+//     period. It is waited for until the deadline, and then forced. deadlines.go has the times.
+//   - It has asked for nothing, but it or its workload would suffer. It is waited for while its
+//     workload makes progress, and is then evicted. risk.go says when that is so.
+//   - It has nothing to lose, and goes at once.
 
 const (
 	// kubeletMargin is how long a kubelet gets, after it should have killed a pod, to confirm its end.
@@ -18,40 +24,19 @@ const (
 	noEffectTimeout = 30 * time.Second
 	// effectTime is the least that they get where time is short, or the pod's end can't be confirmed anyway.
 	effectTime = 5 * time.Second
+	// comebackTime is how long a running instance whose Node has turned Unknown gets to come back, if a pod on it has something to lose.
+	comebackTime = 5 * time.Minute
+	// clockError is how far apart two of the API server's time stamps must be for their order to be sure.
+	clockError = 2 * time.Second
 )
-
-// Options are the conditions of a drain. They can change while it runs.
-type Options struct {
-	// Timeout is how long each pod has, counted on its own clock, unless it asks for another.
-	Timeout time.Duration
-	// UnreachableTimeout is how long the API server may be away.
-	UnreachableTimeout time.Duration
-	// Deadline, if set, ends the drain whatever the pods' clocks say.
-	Deadline time.Time
-	// Force allows deleting a blocked pod, in time for it to stop cleanly.
-	Force bool
-	// ShortenGrace cuts the grace period of every pod to fit the deadline.
-	ShortenGrace bool
-	// Surge replaces the only pod of a Deployment before it goes, unless the Deployment says otherwise.
-	Surge bool
-	// Held is an operator's hold. It stops every clock and forces nothing.
-	// The clocks start afresh when it is Released.
-	Held     bool
-	Released time.Time
-	// Dead and Unreachable mean that the kubelet will confirm nothing. Each pod then gets one eviction
-	// and no wait. An unreachable node may still run its pods, and may come back.
-	Dead, Unreachable bool
-	// Waits has an entry for each pod whose place in the order of work is known. It is empty if
-	// the pod may go, and otherwise says what the pod waits for. Its clock stands still meanwhile.
-	Waits map[types.UID]string
-}
-
-func (o Options) kubeletDown() bool { return o.Dead || o.Unreachable }
 
 type action int
 
 const (
 	wait action = iota
+	surge
+	// withdraw takes the pod out of its Services, as the first half of its eviction.
+	withdraw
 	evict
 	force
 	giveUp
@@ -62,12 +47,13 @@ type decision struct {
 	action action
 	// reason says what keeps the pod here.
 	reason string
-	// blocked means that only somebody's intervention, or force, may end the wait.
+	// blocked means that the pod waits for something that offramp can't bring about.
 	blocked bool
-	forceAt time.Time
-	// cutOffAt is when a pod that is stopping is no longer waited for.
-	cutOffAt time.Time
-	// warnAt, if set, is when to warn that the pod will be forced, or cut off within its grace period.
+	// risk is what an eviction would cost now. With the action evict or withdraw, that has been accepted.
+	risk risk
+	// forceAt is when it will be deleted, evictAt when it will be evicted despite the risk, and cutOffAt when it is no longer waited for.
+	forceAt, evictAt, cutOffAt time.Time
+	// warnAt, if set, is when to warn of that.
 	warnAt time.Time
 	// wake is when the decision changes by itself.
 	wake time.Time
@@ -78,20 +64,44 @@ type podState struct {
 	pod      Pod
 	attempts attempts
 	options  Options
-	// waitsFor is why the pod must not be evicted yet, if there is a reason.
-	waitsFor string
-	// namespaceUnread means that its namespace's annotations are still being waited for.
-	namespaceUnread bool
-	// began is the drain's first start, clock the start of this pod's timeout,
-	// and stopping when the pod was first seen to be terminating.
-	began, clock, stopping, now time.Time
-	// noForceBefore leaves time to learn what has changed while nobody could look, and for an eviction that the PDB now allows.
-	noForceBefore time.Time
-	// forceAfter is when the pod may follow the last that was forced past its PDB, and leadEnds when it has been warned for long enough.
-	forceAfter, leadEnds time.Time
+	// waitsFor is what must happen before the pod is evicted, if anything.
+	waitsFor prerequisite
+	// workload is that of its controller. It is nil if the pod has none.
+	workload *workload.Standing
+	// queues has that and the workloads of its PDBs. Each gives up one pod at a time to force.
+	queues []queue
+	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
+	underPDB, keptByPDB bool
+	capacity            capacity
+
+	// began is the drain's first start, and firstSeen when this invocation first saw the pod.
+	began, firstSeen, now time.Time
+	// clock is the start of the pod's timeout, and progress that of the workloads which it waits for.
+	clock, progress time.Time
+	// stopping is when the pod was first seen to be terminating, and unknownSince when its Node turned Unknown.
+	stopping, unknownSince time.Time
+	// catchUpEnds leaves time to learn what has changed while nobody could look. noForceBefore also leaves it for an eviction that the PDB now allows.
+	catchUpEnds, noForceBefore time.Time
+	// leadEnds is when the pod has been warned of for long enough.
+	leadEnds time.Time
 	// retryNow means that something has changed for the better since the last refusal.
 	retryNow bool
 }
+
+// prerequisite is something in the order of work that a pod waits for. Its clock stands still meanwhile.
+type prerequisite struct {
+	kind   prerequisiteKind
+	reason string
+}
+
+type prerequisiteKind int
+
+const (
+	nothing prerequisiteKind = iota
+	namespaceRead
+	lowerPriorities
+	loadBalancers
+)
 
 // attempts is what has come of this invocation's requests for one pod.
 type attempts struct {
@@ -110,43 +120,73 @@ type attempts struct {
 	evictAt, deleteAt time.Time
 	// count sets the pause between requests.
 	count int
+
+	// noSurge is why the API server has not let the pod be surged, and surgeAt when to ask again after a failure.
+	noSurge string
+	surgeAt time.Time
+	// withdrawals counts the tries to take it out of its Services, and withdrawnSince is since when it has been seen to be out.
+	withdrawals    int
+	withdrawnSince time.Time
 }
 
-func decide(p podState) decision {
+func decide(p podState) (d decision) {
 	switch {
-	case p.attempts.inFlight:
-		return decision{reason: p.reason(), blocked: p.blocked(), forceAt: p.forceAt(), warnAt: p.warnAt()}
 	case p.options.kubeletDown():
-		return p.evictOnce()
+		d = p.onSilentNode()
 	case p.pod.Terminating:
-		return p.awaitEnd()
-	case p.waitsFor != "" && !change.Due(p.latestStart(), p.now):
-		return decision{reason: p.waitsFor, wake: p.latestStart()}
+		d = p.awaitEnd()
+	case p.waitsFor.kind != nothing && !change.Due(p.stopsWaitingAt(), p.now):
+		d = decision{reason: p.waitsFor.reason, wake: p.stopsWaitingAt()}
+		if p.waitsFor.kind == loadBalancers { // the replacement may as well start meanwhile
+			p.surgeIfDue(&d, p.risk())
+		}
+	default:
+		d = p.makeItGo()
 	}
-	return p.evictOrDelete()
+	if p.attempts.inFlight {
+		d.action = wait
+	}
+	return d
 }
 
-// evictOnce evicts a pod whose kubelet is silent, so that its controller replaces it now and not in five minutes.
-func (p podState) evictOnce() decision {
+// onSilentNode gives a pod one eviction, so that its controller replaces it now and not in five minutes.
+// A pod that has something to lose is kept for a while, since the kubelet may only be slow to report.
+func (p podState) onSilentNode() decision {
 	a := p.attempts
+	back := change.Earliest(p.unknownSince.Add(comebackTime), p.options.Deadline)
+	mayComeBack := !p.options.Dead && p.now.Before(back)
+	awaited := decision{reason: p.reason(), blocked: true, cutOffAt: back, wake: back}
 	failing := !a.refused && !a.noEffectSince.IsZero() && p.now.Before(a.noEffectSince.Add(effectTime))
 	switch {
 	case p.pod.Terminating:
+		signalled := p.pod.deletionTime.Add(clockError - p.pod.deletionGrace).Before(p.unknownSince)
+		if mayComeBack && signalled && p.now.Before(p.pod.deletionTime) {
+			return decision{reason: "is stopping", wake: change.Earliest(back, p.pod.deletionTime)}
+		}
 		return decision{action: giveUp, reason: "is stopping"}
+	case p.protected() && mayComeBack:
+		return awaited
 	case p.protected() && !p.options.Dead:
 		return decision{action: giveUp, reason: p.reason(), blocked: true}
-	case p.namespaceUnread && p.pod.runsToCompletion && !p.options.Dead: // its namespace may protect it
-		return decision{reason: p.waitsFor}
-	case !a.evicted, failing && change.Due(a.evictAt, p.now):
+	case p.waitsFor.kind == namespaceRead && p.pod.runsToCompletion && !p.options.Dead: // its namespace may protect it
+		return decision{reason: p.waitsFor.reason}
+	case p.pod.isUnfinishedJob() && mayComeBack:
+		awaited.reason = p.explain(unfinishedJob)
+		return awaited
+	case p.pod.isUnfinishedJob() && !a.evicted:
+		return decision{action: evict, risk: unfinishedJob}
+	case !a.evicted, p.retryNow, failing && change.Due(a.evictAt, p.now):
 		return decision{action: evict}
 	case failing:
 		return decision{reason: a.reason, wake: change.Earliest(a.evictAt, a.noEffectSince.Add(effectTime))}
+	case a.refused && mayComeBack && p.pod.idle == "":
+		return awaited
 	}
 	return decision{action: giveUp, reason: a.reason, blocked: a.refused}
 }
 
 func (p podState) awaitEnd() decision {
-	allowed := change.Earliest(change.Latest(p.clock, p.stopping).Add(p.options.Timeout), p.killAt())
+	allowed := change.Earliest(change.Latest(p.clock, p.stopping).Add(p.options.limit()), p.killAt())
 	switch until := change.Earliest(allowed.Add(kubeletMargin), p.options.Deadline); {
 	case p.now.Before(until):
 		d := decision{reason: "is stopping", wake: until}
@@ -154,7 +194,8 @@ func (p podState) awaitEnd() decision {
 			d.cutOffAt = until
 		}
 		if p.options.Force && !p.options.Held && until.Before(p.killAt()) {
-			d.reason, d.warnAt = fmt.Sprintf("is stopping, and will not get all of its grace period of %s", p.pod.deletionGrace), warningTime(p.stopping, until)
+			d.reason = fmt.Sprintf("is stopping, and will not get all of its grace period of %s", p.pod.deletionGrace)
+			d.warnAt = WarningTime(p.stopping, until)
 		}
 		return d
 	case p.now.After(p.killAt()):
@@ -163,31 +204,79 @@ func (p podState) awaitEnd() decision {
 	return decision{action: giveUp, reason: "is still stopping"}
 }
 
+// makeItGo waits while an eviction would do harm, and then evicts or deletes.
+func (p podState) makeItGo() decision {
+	risk := p.risk()
+	if risk == noRisk {
+		return p.evictOrDelete()
+	}
+	ends := p.patienceEnds(risk)
+	if change.Due(ends, p.now) {
+		d := p.evictOrDelete()
+		d.risk = risk
+		return d
+	}
+	d := decision{reason: p.explain(risk), risk: risk, blocked: true}
+	if risk == workloadUnknown && p.workload.Err == nil { // the first answer is on its way
+		d.reason, d.blocked = "", false
+	}
+	if risk.harms() && !p.options.Held {
+		d.evictAt = ends
+		d.warnAt = WarningTime(p.clock, ends)
+	}
+	p.wakeAt(&d, ends)
+	p.surgeIfDue(&d, risk)
+	return d
+}
+
+// surgeIfDue also has the pod looked at again when its surge may be given up.
+func (p podState) surgeIfDue(d *decision, risk risk) {
+	if risk == awaitsSurge && p.workload.MaySurge && !p.now.Before(p.attempts.surgeAt) {
+		d.action = surge
+	}
+	if p.workload != nil {
+		p.wakeAt(d, p.attempts.surgeAt, p.workload.Wake, p.noRoomAt(), p.notCreatedAt())
+	}
+}
+
 func (p podState) evictOrDelete() decision {
 	a := p.attempts
-	d := decision{reason: p.reason(), blocked: p.blocked(), forceAt: p.forceAt(), warnAt: p.warnAt()}
-	mayEvict := !p.protected()
+	d := decision{reason: p.reason(), blocked: p.blocked(), forceAt: p.forceAt()}
+	if due := p.dueAt(); d.blocked && !due.IsZero() && p.pod.idle == "" {
+		d.warnAt = WarningTime(p.clock, due)
+	}
+	pastLastCall := p.options.Force && change.Due(p.lastCall(), p.now)
+	mayEvict := !p.protected() && !p.now.Before(p.withdrawalEnds())
 	mayForce := d.blocked && change.Due(d.forceAt, p.now)
+	eviction := evict
+	if p.needsWithdrawal() {
+		eviction = withdraw
+	}
 
 	switch {
-	case mayEvict && (!a.evicted && !p.now.Before(a.evictAt) || p.retryNow):
-		d.action = evict
+	case mayEvict && !pastLastCall && (!a.evicted && !p.now.Before(a.evictAt) || p.retryNow):
+		d.action = eviction
 	case change.Due(p.options.Deadline, p.now) && (!mayForce || !a.deleteAt.IsZero()):
 		d.action = giveUp
-	case mayEvict && !a.evicted: // only a fresh answer is a reason to force a pod, or to give up on it
+	case !p.protected() && !a.evicted && !pastLastCall: // only a fresh answer is a reason to force a pod, or to give up on it
 	case d.blocked && change.Due(p.giveUpAt(), p.now):
 		d.action = giveUp
 	case mayForce && !p.now.Before(a.deleteAt):
 		d.action = force
+	case pastLastCall && !p.options.Held && a.deleteAt.IsZero(): // an eviction that hangs would keep the deletion waiting
 	case mayEvict && !p.now.Before(a.evictAt):
-		d.action = evict
+		d.action = eviction
 	}
-	for _, t := range []time.Time{p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), a.evictAt, a.deleteAt, p.pod.protectedUntil} {
+	p.wakeAt(&d, p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), p.lastCall(), p.withdrawalEnds(), a.evictAt, a.deleteAt, p.pod.protectedUntil)
+	return d
+}
+
+func (p podState) wakeAt(d *decision, times ...time.Time) {
+	for _, t := range times {
 		if t.After(p.now) {
 			d.wake = change.Earliest(d.wake, t)
 		}
 	}
-	return d
 }
 
 func (p podState) protected() bool {
@@ -195,7 +284,7 @@ func (p podState) protected() bool {
 }
 
 func (p podState) blocked() bool {
-	return p.protected() || p.attempts.refused || change.Due(p.blockedAt(), p.now)
+	return p.protected() || p.attempts.refused || change.Due(p.blockedAt(), p.now) || change.Due(p.lastCall(), p.now)
 }
 
 // blockedAt is when requests that have no effect make the pod count as blocked.
@@ -204,90 +293,17 @@ func (p podState) blockedAt() time.Time {
 	if since.IsZero() {
 		return since
 	}
-	return change.Latest(since.Add(effectTime), change.Earliest(since.Add(min(noEffectTimeout, p.options.Timeout/2)), p.latestStart()))
+	return since.Add(max(effectTime, min(noEffectTimeout, p.options.limit()/2)))
 }
 
 func (p podState) reason() string {
 	switch {
-	case !p.protected() || !p.attempts.deletingSince.IsZero():
-		return p.attempts.reason
-	case p.pod.completing():
+	case p.protected() && p.attempts.deletingSince.IsZero() && p.pod.completing():
 		return "is left to finish, by " + p.pod.Protected
+	case p.protected() && p.attempts.deletingSince.IsZero():
+		return "has " + p.pod.Protected
+	case p.attempts.reason == "" && change.Due(p.lastCall(), p.now):
+		return "could not be evicted before the deadline"
 	}
-	return "has " + p.pod.Protected
-}
-
-// dueAt is when a blocked pod's own time is up: a grace period before its timeout, but not before half of it.
-// One that is left to finish gets the whole timeout for that. It is zero if the pod may not be forced.
-func (p podState) dueAt() time.Time {
-	switch {
-	case !p.options.Force || p.options.Held:
-		return time.Time{}
-	case p.pod.completing():
-		return change.Earliest(p.clock.Add(p.options.Timeout), p.latestStart())
-	}
-	return change.Earliest(p.clock.Add(max(p.options.Timeout-p.pod.Grace, p.options.Timeout/2)), p.latestStart())
-}
-
-// forceAt is when a blocked pod is deleted. Only the deadline puts it ahead of its PDB's recovery, and nothing puts it ahead of its warning.
-func (p podState) forceAt() time.Time {
-	due := p.dueAt()
-	if due.IsZero() {
-		return due
-	}
-	return change.Latest(change.Earliest(change.Latest(due, p.noForceBefore, p.forceAfter), p.latestStart()), p.leadEnds)
-}
-
-func (p podState) warnAt() time.Time {
-	if !p.blocked() || p.dueAt().IsZero() {
-		return time.Time{}
-	}
-	return warningTime(p.clock, p.dueAt())
-}
-
-// warningTime is when to warn of a deadline for something that began at since.
-func warningTime(since, deadline time.Time) time.Time {
-	return deadline.Add(-min(longestWarningTime, max(deadline.Sub(since)/2, notify.LeadTime)))
-}
-
-// giveUpAt is when a blocked pod is left on the node. Where it may be forced, that is tried first.
-func (p podState) giveUpAt() time.Time {
-	timeout := change.Latest(p.clock.Add(p.options.Timeout), p.noForceBefore)
-	switch {
-	case p.options.Held, p.options.Force && (p.attempts.deletingSince.IsZero() || p.attempts.deleteAt.IsZero()): // each invocation tries
-		return time.Time{}
-	case p.options.Force && p.attempts.deletionRefused:
-		return change.Latest(timeout, p.attempts.deletingSince.Add(noEffectTimeout))
-	case p.options.Force: // deletions that only fail get as long as an API server that is away
-		return change.Latest(timeout, p.attempts.deletingSince.Add(max(noEffectTimeout, p.options.Timeout)))
-	}
-	return timeout
-}
-
-// latestStart is when the pod must begin to stop in order to end before the deadline, but not before half-way there.
-func (p podState) latestStart() time.Time {
-	if p.options.Deadline.IsZero() {
-		return time.Time{}
-	}
-	span := p.options.Deadline.Sub(p.began)
-	return p.began.Add(max(span-p.pod.Grace-kubeletMargin, span/2))
-}
-
-// killAt is when the kubelet kills a terminating pod, at the latest.
-func (p podState) killAt() time.Time { return p.stopping.Add(p.pod.deletionGrace) }
-
-// grace is the pod's grace period, cut to fit. A cut never leaves zero, which
-// would free the pod's name while its processes still run.
-func (p podState) grace(what action) time.Duration {
-	grace := p.pod.Grace
-	switch {
-	case what == force:
-		grace = min(grace, p.options.Timeout/2)
-	case !p.options.ShortenGrace:
-		return grace
-	}
-	if !p.options.Deadline.IsZero() {
-		grace = min(grace, p.options.Deadline.Sub(p.now)-time.Second)
-	}
-	return max(grace, time.Second)
+	return p.attempts.reason
 }

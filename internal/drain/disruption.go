@@ -14,8 +14,17 @@ import (
 const conditionTimeout = 2 * time.Second
 
 // markDisrupted gives the pod the condition that an eviction would have given it. By that, a
-// Job's podFailurePolicy tells a disruption from a failure. The permission to is optional.
+// Job's podFailurePolicy tells a disruption from a failure.
 func (n *Node) markDisrupted(ctx context.Context, p Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, conditionTimeout)
+	defer cancel()
+	return n.setCondition(ctx, p, corev1.PodCondition{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue,
+		Reason: "DeletionByOfframp", Message: "offramp: the node is being terminated, and the pod could not be evicted",
+	})
+}
+
+func (n *Node) setCondition(ctx context.Context, p Pod, condition corev1.PodCondition) error {
 	var patch struct {
 		Metadata struct {
 			UID types.UID `json:"uid"`
@@ -25,16 +34,12 @@ func (n *Node) markDisrupted(ctx context.Context, p Pod) error {
 		} `json:"status"`
 	}
 	patch.Metadata.UID = p.UID // the patch of a namesake would try to change its UID, and be refused
-	patch.Status.Conditions = []corev1.PodCondition{{
-		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now(),
-		Reason: "DeletionByOfframp", Message: "offramp: the node is being terminated, and the pod could not be evicted",
-	}}
+	condition.LastTransitionTime = metav1.Now()
+	patch.Status.Conditions = []corev1.PodCondition{condition}
 	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, conditionTimeout)
-	defer cancel()
 	_, err = n.client.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
 	return err
 }

@@ -3,6 +3,7 @@ package drain
 import (
 	"context"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -13,20 +14,16 @@ import (
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
 )
-
-// GoesLast is the reason for which a critical pod waits.
-const GoesLast = "is critical, and goes after the ordinary pods"
 
 const (
 	// catchUpTime is how long no pod is forced after a hand-over or an outage, while the
-	// drains of all nodes learn which PDBs have made progress meanwhile.
+	// drains of all nodes learn which workloads have made progress meanwhile.
 	catchUpTime = 5 * time.Second
 	// verifyInterval is the time between fresh lists while a request has had no visible effect.
 	// They tell a pod that is blocked from an API server or a watch that has stopped answering.
 	verifyInterval = 4 * time.Second
-	// stallTime is how long after its PDB last made progress a blocked pod still counts as moving.
-	stallTime = time.Minute
 	// passCost is the rest that each of many drains adds between the passes of all.
 	passCost = 5 * time.Millisecond
 	// outageTime is how long the pods must be unreadable for that to count as an outage.
@@ -44,8 +41,6 @@ type Job struct {
 	// State and Report are as an earlier invocation left them.
 	State  record.Drain
 	Report report.Pods
-	// ReadServices asks for each pod's Local Services.
-	ReadServices bool
 	// TrackMoves asks for what a turn under MAX_DRAINS has to know.
 	TrackMoves bool
 
@@ -58,6 +53,10 @@ type Job struct {
 	OnPods     func([]Pod)
 	OnProgress func(record.Drain, report.Pods)
 	Notify     func(notify.Event)
+	// OnHarm is told what a pod's going has cost. Either may be zero.
+	OnHarm func(report.Harm, record.Outage)
+	// NodeIsBooting reports whether the cluster is about to have another node.
+	NodeIsBooting func(context.Context) (bool, error)
 	// Save stores what OnProgress was last told, now if it can.
 	Save func(context.Context)
 	// Warn adds a warning to the report, and reports whether it is new.
@@ -70,12 +69,15 @@ type run struct {
 	node     *Node
 	tracked  map[types.UID]*tracked
 	requests requests
+	follower *workload.Follower
+	capacity capacity
+	bootPoll poll
 	// bug is a panic in a request.
 	bug error
 
-	started, verified, noForceBefore time.Time
+	started, verified, catchUpEnds time.Time
 	// loggedFailure keeps failing requests to one line of the log.
-	loggedFailure, warnedOfNamespaces bool
+	loggedFailure, warnedOfNamespaces, warnedOfWorkloads bool
 	// told is what OnPods and OnProgress were last told.
 	told struct {
 		pods   []Pod
@@ -88,8 +90,9 @@ type run struct {
 // or run out of time, or else when ctx ends, with no outcome.
 func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	n.cluster.cordons.await(ctx)
-	r := &run{Job: job, node: n, started: time.Now()}
+	r := &run{Job: job, node: n, started: time.Now(), follower: n.cluster.Workloads.NewFollower(n.Name)}
 	r.restore()
+	defer r.releaseWorkloads()
 	rest, leave := n.cluster.pace.Join(passCost)
 	defer leave()
 	defer r.requests.goroutines.Wait()
@@ -97,9 +100,8 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	defer cancel()
 
 	pods, pdbs, namespaces := r.Pods, n.cluster.pdbs.get(n.client), n.cluster.namespaces.get(n.client)
-	if r.ReadServices {
-		n.cluster.services.get(n.client).Await(ctx)
-	}
+	services := n.cluster.services.get(n.client)
+	services.Await(ctx)
 	pdbs.Await(ctx)
 	pods.Await(ctx)
 	r.verified = time.Now()
@@ -113,12 +115,9 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		if r.bug != nil {
 			break
 		}
-		progressed := n.cluster.pdbTracker.changed.Next()
+		turnEnded, workloadChanged := n.cluster.pdbTurns.changed.Next(), r.follower.Changed()
 		options, optionsChanged := r.Options()
-		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View()}
-		if r.ReadServices {
-			v.services = n.cluster.services.get(n.client).View()
-		}
+		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
 		switch {
 		case p.over && (fresh || !v.pods.Synced):
@@ -138,7 +137,8 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		case <-v.pdbs.Changed:
 		case <-v.namespaces.Changed:
 		case <-v.services.Changed:
-		case <-progressed:
+		case <-turnEnded:
+		case <-workloadChanged:
 		case <-optionsChanged:
 		case <-change.At(p.wake):
 		case <-ctx.Done():
@@ -180,7 +180,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	}
 	r.track(v, options, now)
 	leaving := r.leaving()
-	r.tellPods(leaving, v.services)
+	r.tellPods(leaving)
 
 	namespacesAwaited := r.awaitNamespaces(v.namespaces, options, now)
 	if r.TrackMoves && namespacesAwaited.IsZero() {
@@ -188,68 +188,56 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	}
 	p := pass{over: r.requests.open == 0, wake: namespacesAwaited}
 	var n news
-	ordinaryMoving := false
+	keptFrom := int64(math.MaxInt64)
 	for _, t := range leaving {
-		options := t.allowance(options)
-		waitsFor, known := options.Waits[t.UID]
+		reason, placeKnown := options.Waits[t.UID]
+		var waitsFor prerequisite
 		switch {
 		case !namespacesAwaited.IsZero():
-			waitsFor = awaitsNamespace
-		case t.Critical && ordinaryMoving:
-			waitsFor = GoesLast
-		case known && waitsFor == "":
-			var until time.Time
-			waitsFor, until, known = r.awaitSurge(ctx, t, options, now)
-			p.wake = change.Earliest(p.wake, until)
+			waitsFor = prerequisite{namespaceRead, awaitsNamespace}
+		case int64(t.Priority) >= keptFrom:
+			waitsFor = prerequisite{lowerPriorities, GoesLater}
+		case reason != "":
+			waitsFor = prerequisite{loadBalancers, reason}
 		}
-		var d decision
-		n.unexplained = n.unexplained || !known
-		if known {
-			state := r.podState(t, waitsFor, options, v.pdbs, now)
-			state.namespaceUnread = !namespacesAwaited.IsZero()
-			d = decide(state)
-			r.note(&n, t, state, d)
-			if d.action == evict || d.action == force {
-				r.request(ctx, t, state, d, v.pdbs.Synced)
-			}
+		state, d := podState{options: options}, decision{}
+		if placeKnown {
+			state, d = r.handle(ctx, t, waitsFor, t.allowance(options), v.pdbs, now)
+			n.note(t, state, d)
 		}
+		n.unexplained = n.unexplained || !placeKnown
 		t.state.GivenUp = d.action == giveUp
 		if t.state.GivenUp {
-			p.givenUp = append(p.givenUp, report.Pod{Name: t.String(), Reason: d.reason, Unready: r.unreadyOf(t)})
+			p.givenUp = append(p.givenUp, report.Pod{Name: t.String(), Reason: d.reason, Unready: t.unready})
 		}
-		// A pod that is stuck may be waiting for a critical one to go, as a storage pod waits for its users.
-		if !t.Critical && !t.state.GivenUp && (!d.blocked || !n.hasCome(r.stallsAt(t), now)) {
-			ordinaryMoving = true
-		}
-		p.over, p.wake = p.over && t.state.GivenUp, change.Earliest(p.wake, d.wake)
+		keptFrom = min(keptFrom, n.keptFrom(t, state, d))
+		p.over = p.over && t.state.GivenUp
+		p.wake = change.Earliest(p.wake, d.wake)
 	}
+	r.forgetWorkloads(leaving)
 	r.tell(n, p.over)
 	p.wake = change.Earliest(p.wake, n.wake)
 	return p
 }
 
-// stallsAt is when a blocked pod no longer counts as moving. Progress just before the drain or a crash
-// goes unseen, so a PDB gets that time from the drain's start, unless it allows nothing with every pod healthy.
-// After a hand-over, each pod gets the time for a fresh try.
-func (r *run) stallsAt(t *tracked) time.Time {
-	progress := r.State.PDBs[t.state.PDB]
-	if len(t.pdbs) == 1 && (t.pdbs[0].short || t.pdbs[0].allowed > 0) {
-		progress = change.Latest(progress, r.Began)
-	}
-	return change.Latest(progress.Add(stallTime), r.noForceBefore)
+// handle decides about one pod, and starts what it has decided.
+func (r *run) handle(ctx context.Context, t *tracked, waitsFor prerequisite, options Options, pdbs kube.View[pdb], now time.Time) (podState, decision) {
+	r.node.cluster.deciding.Lock()
+	defer r.node.cluster.deciding.Unlock()
+	state := r.podState(t, waitsFor, options, pdbs, now)
+	d := decide(state)
+	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d, pdbs.Synced), r.readCapacity(ctx, t, state, d.risk))
+	return state, d
 }
 
-// UnreachableDeadline returns when a drain gives up on an API server that does not answer.
-// started is when this invocation began to try.
-func UnreachableDeadline(state record.Drain, options Options, started time.Time) time.Time {
-	if options.Dead {
-		return started.Add(effectTime)
+// releaseWorkloads counts the pods that the drain leaves behind as their workloads' again.
+func (r *run) releaseWorkloads() {
+	for uid, t := range r.tracked {
+		if t.own != nil && !t.Terminating && t.state.Request == "" {
+			t.own.Release(uid)
+		}
 	}
-	if options.Held {
-		return options.Deadline
-	}
-	timeout := change.Latest(state.UnreachableSince.Add(options.UnreachableTimeout), started.Add(min(lastTryTime, options.UnreachableTimeout)))
-	return change.Earliest(timeout, options.Deadline)
+	r.follower.Close()
 }
 
 // verifyAt is when the pods are next listed afresh, or zero if every request has had its effect.
@@ -262,7 +250,7 @@ func (r *run) verifyAt() (at time.Time) {
 	return at
 }
 
-// leaving returns the pods that have yet to go, ordinary ones first.
+// leaving returns the pods that have yet to go, in order of priority.
 func (r *run) leaving() []*tracked {
 	var pods []*tracked
 	for _, t := range r.tracked {

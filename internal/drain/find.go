@@ -74,7 +74,7 @@ func anonymous(providerID string) bool {
 // Find returns the instance's Node, or nil if it has none. Of several, it prefers one that is reachable.
 func (c *Cluster) Find(ctx context.Context, l Lookup) (*Node, error) {
 	node, err := c.get(ctx, l.LikelyName, func(n *corev1.Node) bool {
-		return l.UID != "" && n.UID == l.UID || instanceOf(n) == l.Instance && !statusOf(n).Unreachable
+		return l.UID != "" && n.UID == l.UID || instanceOf(n) == l.Instance && !isUnreachable(n)
 	})
 	if node == nil && err == nil {
 		node, err = c.search(ctx, l)
@@ -185,7 +185,7 @@ func (s sighting) String() string {
 }
 
 func (x *addressIndex) add(n *corev1.Node) {
-	s := sighting{name: n.Name, providerID: n.Spec.ProviderID, unreachable: statusOf(n).Unreachable}
+	s := sighting{name: n.Name, providerID: n.Spec.ProviderID, unreachable: isUnreachable(n)}
 	if instanceOf(n) == "" && anonymous(n.Spec.ProviderID) {
 		x.anonymous, s.anonymous, s.node = true, true, trimmed(n)
 	}
@@ -230,7 +230,7 @@ func (c *Cluster) scan(ctx context.Context, instances []string) (map[string]scan
 
 // supersedes chooses between two Nodes of one instance. A kubelet that has changed its name leaves one behind.
 func supersedes(n, other *corev1.Node) bool {
-	if unreachable := statusOf(other).Unreachable; unreachable != statusOf(n).Unreachable {
+	if unreachable := isUnreachable(other); unreachable != isUnreachable(n) {
 		return unreachable
 	}
 	return n.CreationTimestamp.After(other.CreationTimestamp.Time)

@@ -1,13 +1,17 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 // Forecast is what a drain would do about a pod.
@@ -15,90 +19,173 @@ type Forecast struct {
 	Pod
 	Fate   report.Fate
 	Reason string
-	// Shortfalls say which of its wishes would be cut short.
+	// Shortfalls say which of its wishes would be cut short, and what offramp can't protect it from.
 	Shortfalls []string
+	// Harm is what its going would cost its workload, if anything.
+	Harm report.Harm
 	// Takes is how long it would be until the pod has gone or been given up on, from when its turn comes.
 	Takes time.Duration
 }
 
-// Forecast puts the node's pods through the drain's own decision, ordinary ones
-// first. It only reads: in place of the API server's answer it takes the PDBs' status.
+// forecaster has what the forecasts of one node's pods share.
+type forecaster struct {
+	node     *Node
+	follower *workload.Follower
+	pdbs     []pdb
+	now      time.Time
+	// ahead counts, by workload, the pods that go before the one at hand.
+	ahead map[record.WorkloadRef]int
+}
+
+// Forecast puts the node's pods through the drain's own decision, in the order in which they
+// would go. It only reads: in place of the API server's answer it takes the PDBs' status.
 // hookTimeout is the hook's global timeout, if that is known.
 func (n *Node) Forecast(ctx context.Context, options Options, hookTimeout time.Duration) ([]Forecast, error) {
+	f := forecaster{node: n, follower: n.cluster.Workloads.NewFollower(n.Name), now: time.Now(), ahead: map[record.WorkloadRef]int{}}
+	defer f.follower.Close()
 	pods, err := n.Pods(ctx)
 	if err != nil {
 		return nil, err
 	}
-	pdbs, err := pdbQuery(n.client).List(ctx)
-	if err != nil {
+	if f.pdbs, err = pdbQuery(n.client).List(ctx); err != nil {
 		return nil, err
 	}
 	namespaces, err := listNamespaces(ctx, n.client)
 	if err != nil {
 		return nil, err
 	}
+	byAddress, err := servicesWithIPTargets(ctx, n.client)
+	if err != nil {
+		return nil, err
+	}
 	services := n.cluster.services.get(n.client).Await(ctx)
 	slices.SortFunc(pods, inOrder)
 
-	now, queued := time.Now(), map[string]int{}
 	forecasts := make([]Forecast, len(pods))
 	for i, p := range pods {
-		p = p.withNeeds(needsIn(namespaces, p.Namespace))
-		shortfalls, options := p.shortfalls(Limits{options.Timeout, hookTimeout}), p.allowance(options)
-		f := Forecast{Pod: withServices(p, services), Fate: report.Goes, Takes: min(p.Grace, options.Timeout), Shortfalls: shortfalls}
-		if p.Grace > options.Timeout {
-			f.Reason = fmt.Sprintf("is evicted at once, and gets %s of its grace period of %s", options.Timeout, p.Grace)
-		}
-		at := podState{pod: p, options: options, began: now, clock: now, stopping: now, now: now}
-		switch under := covering(pdbs, p); {
-		case p.Stays != "":
+		p = withServices(p.withNeeds(needsIn(namespaces, p.Namespace)), services)
+		if p.Stays != "" {
 			forecasts[i] = Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays}
 			continue
-		case len(under) > 1:
-			at.attempts = attempts{evicted: true, refused: true, reason: underSeveral(under)}
-		case len(under) == 1 && p.ready && under[0].allowed == 0:
-			at.attempts = attempts{evicted: true, refused: true, reason: n.whyKept(ctx, under[0])}
-		case len(under) == 1 && p.ready:
-			turn := queued[under[0].String()] / int(under[0].allowed)
-			queued[under[0].String()]++
-			f.Reason = fmt.Sprintf("is under the PodDisruptionBudget %s, which allows %d at a time", under[0], under[0].allowed)
-			f.Takes *= time.Duration(turn + 1)
 		}
-		if m := decide(at); m.blocked {
-			f.Fate, f.Reason, f.Takes = report.Blocks, m.reason, options.Timeout
-			if !m.forceAt.IsZero() {
-				f.Reason += fmt.Sprintf("; if that lasts, it is deleted after %s", m.forceAt.Sub(now).Round(time.Second))
-			}
+		if forecasts[i], err = f.of(ctx, p, p.allowance(options)); err != nil {
+			return nil, err
 		}
-		if p.maySurge(options) {
-			switch s, err := n.assess(ctx, p, options.Surge, now); {
-			case err != nil:
-				return nil, err
-			case s.wanted && s.obstacle == "":
-				f.Fate, f.Takes, f.Reason = report.Goes, min(p.Grace, options.Timeout), "is replaced first, by a rolling restart of its Deployment"
-			case s.wanted:
-				f.Reason = strings.TrimPrefix(f.Reason+"; gets no surge: "+s.obstacle, "; ")
-			}
-		}
+		forecasts[i].Shortfalls = slices.Concat(p.shortfalls(Limits{Timeout: options.Timeout, Hook: hookTimeout}), p.exposures(services.Items, byAddress))
 		if hookTimeout > 0 {
-			f.Takes = min(f.Takes, hookTimeout)
+			forecasts[i].Takes = min(forecasts[i].Takes, hookTimeout)
 		}
 		if options.kubeletDown() {
-			f.Takes = 0
+			forecasts[i].Takes = 0
 		}
-		forecasts[i] = f
 	}
 	return forecasts, nil
 }
 
+func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast, error) {
+	under := covering(f.pdbs, pod)
+	p := podState{
+		pod: pod, options: options, underPDB: len(under) > 0, capacity: capacity{hasNode: new(true)},
+		began: f.now, firstSeen: f.now, clock: f.now, stopping: f.now, now: f.now, unknownSince: cmp.Or(options.UnreachableSince, f.now),
+	}
+	forecast := Forecast{Pod: pod, Fate: report.Goes, Takes: min(pod.Grace, options.limit())}
+	var reasons []string
+	if pod.Grace > options.limit() {
+		reasons = append(reasons, fmt.Sprintf("gets %s of its grace period of %s", options.limit(), pod.Grace))
+	}
+	replaced := false
+	if pod.workload.Kind != "" && pod.ready && !options.kubeletDown() {
+		standing, err := f.standing(ctx, pod.workload, workload.AppSelector(pod.labels), pod)
+		if err != nil {
+			return forecast, err
+		}
+		p.workload = &standing
+		var reason string
+		if reason, replaced, forecast.Harm, err = f.byWorkload(ctx, p); err != nil {
+			return forecast, err
+		}
+		reasons = append(reasons, reason)
+	}
+
+	switch {
+	case len(under) > 1:
+		p.attempts = attempts{evicted: true, refused: true, reason: underSeveral(under)}
+	case len(under) == 1 && pod.ready && under[0].allowed == 0 && !replaced:
+		p.attempts = attempts{evicted: true, refused: true, reason: f.whyKept(ctx, under[0], pod)}
+	case len(under) == 1 && pod.ready && !replaced:
+		reasons = append(reasons, fmt.Sprintf("is under the PodDisruptionBudget %s, which allows %d at a time", under[0], under[0].allowed))
+		forecast.Takes *= time.Duration(f.ahead[under[0].workload()]/int(under[0].allowed) + 1)
+		f.ahead[under[0].workload()]++
+	}
+	p.workload = nil // what it would wait for has been said
+	switch d := decide(p); {
+	case d.risk == unfinishedJob && d.blocked:
+		reasons = append(reasons, fmt.Sprintf("runs to completion, and is evicted if it has not finished after %s", options.patience()))
+		forecast.Takes += options.patience()
+	case d.blocked:
+		forecast.Fate = report.Blocks
+		forecast.Takes = options.limit()
+		reasons = append([]string{d.reason}, reasons...)
+		if !d.forceAt.IsZero() {
+			reasons = append(reasons, fmt.Sprintf("if that lasts, it is deleted after %s", d.forceAt.Sub(f.now).Round(time.Second)))
+		}
+	}
+	forecast.Reason = strings.Join(slices.DeleteFunc(reasons, func(s string) bool { return s == "" }), "; ")
+	return forecast, nil
+}
+
+// byWorkload says how the pod's workload would pace it, and whether that would be left with no ready pod.
+func (f *forecaster) byWorkload(ctx context.Context, p podState) (reason string, replaced bool, harm report.Harm, err error) {
+	w, ref := p.workload, p.pod.workload
+	if w.Replicas == 0 || p.protected() {
+		return "", false, harm, nil
+	}
+	hasNode, err := w.HasNode(ctx, f.node.client, f.node.Name, f.node.zoneOf(p.pod))
+	obstacle := w.WhyNoSurge(p.options.Surge)
+	if p.wantsSurge() {
+		obstacle = p.noSurge()
+	}
+	if !hasNode && !w.Pinned {
+		obstacle = "no other node would take it now"
+	}
+	w.Ready -= f.ahead[ref]
+	switch {
+	case obstacle == "":
+		return "is replaced first: it is evicted when a new pod is available", true, harm, err
+	case w.Replicas == 1 || w.Ready <= 0 && (!hasNode || w.Pinned):
+		harm = report.Harm{Workload: ref.String(), Cause: report.NoReadyPod, Reason: "would have no ready pod: " + obstacle}
+	case !p.underPDB:
+		reason = fmt.Sprintf("goes in turn, so that %s keeps %d of its %d pods available; ", ref, w.Floor, w.Replicas)
+	}
+	f.ahead[ref]++
+	if ref.Kind == workload.Deployment {
+		reason += "gets no surge: " + obstacle
+	}
+	return strings.TrimSuffix(reason, "; "), false, harm, err
+}
+
+func (f *forecaster) standing(ctx context.Context, ref record.WorkloadRef, selector string, pod Pod) (workload.Standing, error) {
+	w := f.follower.Follow(ref, selector, record.Workload{})
+	for {
+		changed := f.follower.Changed()
+		s := w.Standing(pod.UID, time.Now())
+		if s.Known {
+			return s, nil
+		}
+		if err := cmp.Or(s.Err, ctx.Err()); err != nil {
+			return s, err
+		}
+		change.Wait(ctx, changed, time.Time{})
+	}
+}
+
 // whyKept says why a PDB allows no eviction.
-func (n *Node) whyKept(ctx context.Context, b pdb) string {
+func (f *forecaster) whyKept(ctx context.Context, b pdb, p Pod) string {
 	pod := report.Pod{Reason: "is kept by the PodDisruptionBudget " + b.String() + ", which allows no disruption now"}
 	if b.neverAllows {
 		pod.Reason += "; " + neverAllows
 	}
-	if b.short {
-		pod.Unready, _ = listUnready(ctx, n.client, b) // the plan is right without them
-	}
+	standing, _ := f.standing(ctx, b.workload(), b.selector.String(), p) // the plan is right without them
+	pod.Unready = standing.Unready
 	return pod.Why()
 }

@@ -16,11 +16,15 @@ import (
 
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
 	// Taint keeps pods off the node even after cluster-autoscaler, restarting, has uncordoned it.
-	Taint = "offramp/departing"
+	// By its prefix, cluster-autoscaler leaves it out when it takes the node as its group's template.
+	Taint = "status-taint.cluster-autoscaler.kubernetes.io/offramp-departing"
+	// formerTaint is on the Nodes that earlier releases marked.
+	formerTaint = "offramp/departing"
 	// Marks is the annotation that lists what offramp, and nobody else, did to a Node.
 	Marks = "offramp/marks"
 
@@ -59,7 +63,7 @@ func (p *nodePatch) addMarks(node *corev1.Node, marks ...string) {
 
 func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotations[Marks]) }
 
-func isOurs(t corev1.Taint) bool { return t.Key == Taint }
+func isOurs(t corev1.Taint) bool { return t.Key == Taint || t.Key == formerTaint }
 
 func isAutoscalers(t corev1.Taint) bool { return t.Key == autoscalerTaint || t.Key == candidateTaint }
 
@@ -203,12 +207,20 @@ func (n *Node) Checkpoint() *record.Checkpoint {
 	return &checkpoint
 }
 
+// UndoSurges gives the node's surged pods back to their ReplicaSets.
+func (n *Node) UndoSurges(ctx context.Context) error {
+	return workload.UndoSurges(ctx, n.client, n.Name)
+}
+
 // TheCordon is how Unmark names that.
 const TheCordon = "the cordon"
 
 // Unmark takes off what offramp put on, and returns what that was. Of what others did, it takes off only
 // what cluster-autoscaler left on a node that it removed, and that has come back.
 func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
+	if err := n.UndoSurges(ctx); err != nil {
+		return nil, err
+	}
 	_, err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {
 		marks, taints := marksOf(node), slices.Clone(node.Spec.Taints)
 		scaledDown := slices.Contains(marks, markAutoscaler) && slices.ContainsFunc(taints, isAutoscalers)

@@ -17,6 +17,7 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/retry"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
@@ -30,17 +31,21 @@ const (
 func (r *run) noteMoves(ctx context.Context, leaving []*tracked, now time.Time) {
 	known := len(r.State.Moves)
 	for _, t := range leaving {
-		if !t.ready || t.Terminating || t.controller == "" || t.completing() || slices.Contains(r.Report.Surged, t.String()) {
+		if t.surged && !r.listedAsNotSurged(t.String()) { // its replacement is ready before it goes
+			delete(r.State.Moves, t.UID)
 			continue
 		}
-		move := record.Move{Namespace: t.Namespace, Controller: t.controller}
+		if !t.ready || t.Terminating || t.workload.Kind == "" || t.completing() {
+			continue
+		}
+		move := record.Move{Namespace: t.Namespace, Controller: t.owner.UID}
 		// An operator's pods change their labels with their roles, so only a ReplicaSet's can be found by one.
-		if hash := t.labels[appsv1.DefaultDeploymentUniqueLabelKey]; t.replicaSet != "" && hash != "" {
+		if hash := t.labels[appsv1.DefaultDeploymentUniqueLabelKey]; t.inReplicaSet() && hash != "" {
 			move.Selector = appsv1.DefaultDeploymentUniqueLabelKey + "=" + hash
 		}
 		r.State.Moves[t.UID] = move
 	}
-	if len(leaving) > 0 && !slices.ContainsFunc(leaving, func(t *tracked) bool { return !t.completing() }) {
+	if len(leaving) > 0 && !slices.ContainsFunc(leaving, func(t *tracked) bool { return !t.completing() && !t.isUnfinishedJob() }) {
 		r.State.OnlyCompletingSince = cmp.Or(r.State.OnlyCompletingSince, now)
 	}
 	if len(r.State.Moves) > known {
@@ -98,14 +103,12 @@ func successorQuery(client *kube.Client, where record.Move, wanted map[types.UID
 		What: "the replacements in " + where.Namespace, Client: client, From: client.Core.Pods(where.Namespace), Labels: where.Selector,
 		Keep: func(p *corev1.Pod) (successor, bool) {
 			owner := metav1.GetControllerOf(p)
-			if owner == nil || wanted[owner.UID] == 0 || p.DeletionTimestamp != nil || hasFinished(p) {
+			if owner == nil || wanted[owner.UID] == 0 || p.DeletionTimestamp != nil || workload.HasFinished(p) {
 				return successor{}, false
 			}
-			// Both of the server's times are cut to the second.
-			age := cmp.Or(client.ServerTime(), time.Now()).Sub(p.CreationTimestamp.Time)
-			s := successor{controller: owner.UID, isNew: age < time.Since(since)+2*time.Second}
-			if !isReady(p) {
-				s.unready = p.Namespace + "/" + p.Name + " " + whyNotReady(p)
+			s := successor{controller: owner.UID, isNew: client.LocalTime(p.CreationTimestamp.Time).After(since.Add(-clockError))}
+			if !workload.IsReady(p) {
+				s.unready = p.Namespace + "/" + p.Name + " " + workload.WhyNotReady(p)
 			}
 			return s, true
 		},

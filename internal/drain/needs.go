@@ -115,7 +115,9 @@ func (p Pod) withNeeds(namespace needs) Pod {
 	switch {
 	case p.own.Completion == record.Awaited:
 		p.completesBy = "the annotation " + completionAnnotation
-	case p.own.Completion == record.NotAwaited, namespace.Completion == record.NotAwaited, !p.runsToCompletion:
+	case p.own.Completion == record.NotAwaited, namespace.Completion == record.NotAwaited:
+		p.optedOut = true
+	case !p.runsToCompletion:
 	case namespace.Completion == record.Awaited:
 		p.completesBy = "its namespace's annotation " + completionAnnotation
 	case p.notSafeToEvict:
@@ -123,6 +125,9 @@ func (p Pod) withNeeds(namespace needs) Pod {
 	}
 	if p.completing() {
 		p.Protected, p.protectedUntil = p.completesBy, time.Time{}
+	}
+	if p.idle != "" {
+		p.Protected, p.completesBy = "", ""
 	}
 	return p
 }

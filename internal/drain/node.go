@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,7 +24,7 @@ type Node struct {
 	// Karpenter means that Karpenter manages it.
 	Karpenter bool
 
-	instance string
+	instance, zone string
 	// anonymous means that it names no instance.
 	anonymous bool
 	// latest is the newest version that is known, which saves a read before a patch.
@@ -34,9 +35,9 @@ type Node struct {
 
 func (c *Cluster) node(client *kube.Client, n *corev1.Node) *Node {
 	node := &Node{
-		Name: n.Name, UID: n.UID, Annotations: n.Annotations, Status: statusOf(n),
+		Name: n.Name, UID: n.UID, Annotations: n.Annotations, Status: statusOf(n, client),
 		Karpenter: n.Labels["karpenter.sh/nodepool"]+n.Labels["karpenter.sh/provisioner-name"] != "",
-		anonymous: instanceOf(n) == "", cluster: c, client: client,
+		anonymous: instanceOf(n) == "", zone: n.Labels[corev1.LabelTopologyZone], cluster: c, client: client,
 	}
 	node.remember(n)
 	return node
@@ -64,8 +65,9 @@ func (n *Node) is(other *corev1.Node) bool {
 
 // Status is what can change about a Node while it is drained.
 type Status struct {
-	// Unreachable means that its Ready condition is Unknown.
-	Unreachable bool
+	// Unreachable means that its Ready condition is Unknown. UnreachableSince is zero if it doesn't say since when.
+	Unreachable      bool
+	UnreachableSince time.Time
 	// Taken means that it has been deleted, and that another instance's Node has its name.
 	Taken bool
 	// These tell which marks it has: a cordon, our taint, the exclusion label, and the annotation of an operator's hold.
@@ -74,17 +76,26 @@ type Status struct {
 	Gates []string
 }
 
-func statusOf(n *corev1.Node) Status {
+func statusOf(n *corev1.Node, client *kube.Client) Status {
 	s := Status{
 		Unschedulable: n.Spec.Unschedulable, Tainted: slices.ContainsFunc(n.Spec.Taints, isOurs),
 		Excluded: excluded(n), Held: metav1.HasAnnotation(n.ObjectMeta, heldAnnotation), Gates: gatesOf(n),
 	}
-	for _, condition := range n.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			s.Unreachable = condition.Status == corev1.ConditionUnknown
-		}
+	if ready := ReadyCondition(n); ready.Status == corev1.ConditionUnknown {
+		s.Unreachable = true
+		s.UnreachableSince = client.LocalTime(ready.LastTransitionTime.Time)
 	}
 	return s
+}
+
+// ReadyCondition returns the Node's, or the zero value.
+func ReadyCondition(n *corev1.Node) corev1.NodeCondition {
+	for _, c := range n.Status.Conditions {
+		if c.Type == corev1.NodeReady {
+			return c
+		}
+	}
+	return corev1.NodeCondition{}
 }
 
 // Watch calls tell with the Node's status, at each change until ctx ends.
@@ -96,7 +107,7 @@ func (n *Node) Watch(ctx context.Context, log *slog.Logger, tell func(Status)) {
 			if !n.is(node) {
 				return Status{Taken: true}, true
 			}
-			return statusOf(node), true
+			return statusOf(node, n.client), true
 		},
 	}.Cache(ctx, log).Each(ctx, func(view kube.View[Status]) {
 		switch {
@@ -109,3 +120,5 @@ func (n *Node) Watch(ctx context.Context, log *slog.Logger, tell func(Status)) {
 		}
 	})
 }
+
+func isUnreachable(n *corev1.Node) bool { return ReadyCondition(n).Status == corev1.ConditionUnknown }

@@ -34,7 +34,7 @@ func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, 
 		var p nodePatch
 		p.Metadata.ResourceVersion = node.ResourceVersion
 		if !edit(node, &p) {
-			status = statusOf(node)
+			status = statusOf(node, n.client)
 			return false, nil
 		}
 		body, err := json.Marshal(p)
@@ -42,7 +42,7 @@ func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, 
 			node, err = n.client.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{})
 		}
 		if err == nil {
-			status = statusOf(node)
+			status = statusOf(node, n.client)
 			n.remember(node)
 		}
 		return true, err

@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -10,27 +9,39 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 // pdb is a PodDisruptionBudget. It only tells when an eviction is worth trying: the API server decides.
 type pdb struct {
-	namespace, name  string
-	version          string
-	selector         labels.Selector
-	allowed, healthy int32
+	namespace, name string
+	version         string
+	selector        labels.Selector
+	allowed         int32
 	// neverAllows means that it needs every one of its pods.
 	neverAllows bool
 	// short means that some of its pods are missing or not ready, so that it may allow more without anybody's help.
 	short bool
-	// disrupted has the pods whose eviction it has just allowed, whoever asked.
-	disrupted []string
+	// edited means that its spec has changed since it was made, as that of an operator's PDB does.
+	edited bool
 }
 
 func (b pdb) String() string { return b.namespace + "/" + b.name }
+
+func (b pdb) workload() record.WorkloadRef {
+	return record.WorkloadRef{Kind: record.PDBKind, Namespace: b.namespace, Name: b.name}
+}
+
+// unreadPDB stands for a PDB of the pod's that can't be read.
+func unreadPDB(p Pod, name string) pdb {
+	selector, _ := labels.Parse(workload.AppSelector(p.labels)) // it is made of valid labels
+	return pdb{namespace: p.Namespace, name: name, selector: selector, short: true}
+}
 
 func pdbQuery(client *kube.Client) kube.Query[*policyv1.PodDisruptionBudgetList, *policyv1.PodDisruptionBudget, pdb] {
 	return kube.Query[*policyv1.PodDisruptionBudgetList, *policyv1.PodDisruptionBudget, pdb]{
@@ -40,8 +51,8 @@ func pdbQuery(client *kube.Client) kube.Query[*policyv1.PodDisruptionBudgetList,
 			b := pdb{
 				namespace: object.Namespace, name: object.Name, version: object.ResourceVersion,
 				selector: selector, short: object.Status.CurrentHealthy < object.Status.ExpectedPods,
-				healthy: object.Status.CurrentHealthy, neverAllows: object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
-				disrupted: slices.Collect(maps.Keys(object.Status.DisruptedPods)),
+				neverAllows: object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
+				edited:      object.Generation > 1,
 			}
 			if object.Status.ObservedGeneration >= object.Generation {
 				b.allowed = object.Status.DisruptionsAllowed
@@ -65,95 +76,84 @@ func covering(all []pdb, p Pod) (pdbs []pdb) {
 	return pdbs
 }
 
-// pdbTracker is what the drains of all nodes know together of each PDB.
-type pdbTracker struct {
+// pdbTurns has the drains of all nodes take turns at each PDB.
+type pdbTurns struct {
 	mu      sync.Mutex
 	states  map[string]*pdbState
 	changed change.Signal
-	// forcing makes one step of looking at several PDBs and claiming them.
-	forcing sync.Mutex
 }
 
 type pdbState struct {
-	// evicting means that an eviction is in flight. Two at once conflict in the API
-	// server, which then sleeps for half a second.
-	evicting bool
+	// evicting counts the evictions in flight. Two at once conflict in the API server, which then sleeps for half a second.
+	evicting int
 	// exhausted is a version of the PDB that is known to allow nothing more.
 	exhausted string
-	// disrupted is the last that was seen of the PDB's disrupted pods.
-	disrupted []string
-	// progress has, for each pod that the PDB let go, when it ended or is due to.
-	progress map[string]time.Time
-	// forced is the last pod that was deleted past the PDB, and deleting means that its deletion has not been answered yet.
-	forced   record.Forcing
-	deleting bool
-	unready  unreadyPods
+	// withdrawn has when each pod was withdrawn that has yet to be evicted. The PDB's status may not show those yet.
+	withdrawn map[types.UID]time.Time
+	opened    bool
 }
 
-func (t *pdbTracker) with(name string, f func(*pdbState)) {
+func (t *pdbTurns) with(b pdb, f func(*pdbState)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.states == nil {
 		t.states = map[string]*pdbState{}
 	}
-	if t.states[name] == nil {
-		t.states[name] = &pdbState{progress: map[string]time.Time{}}
+	if t.states[b.String()] == nil {
+		t.states[b.String()] = &pdbState{withdrawn: map[types.UID]time.Time{}}
 	}
-	f(t.states[name])
+	f(t.states[b.String()])
+}
+
+func (t *pdbTurns) observe(b pdb) {
+	t.with(b, func(s *pdbState) { s.opened = s.opened || b.allowed > 0 })
+}
+
+// hasBeenOpen reports whether the PDB has been seen to allow an eviction, or has been shut by an edit.
+func (t *pdbTurns) hasBeenOpen(b pdb) (opened bool) {
+	t.with(b, func(s *pdbState) { opened = s.opened || b.neverAllows && b.edited })
+	return opened
 }
 
 // allows reports whether the PDB allows a disruption, as far as any drain knows.
-func (t *pdbTracker) allows(b pdb) (ok bool) {
-	t.with(b.String(), func(s *pdbState) { ok = b.allowed > 0 && s.exhausted != b.version })
+func (t *pdbTurns) allows(b pdb) (ok bool) {
+	t.with(b, func(s *pdbState) { ok = b.allowed > 0 && s.exhausted != b.version })
 	return ok
 }
 
-// reserve claims the PDB for one eviction. With ifAllowed, it fails if another eviction has just exhausted the PDB.
-func (t *pdbTracker) reserve(b pdb, ifAllowed bool) (ok bool) {
-	t.with(b.String(), func(s *pdbState) {
-		ok = !s.evicting && (!ifAllowed || s.exhausted != b.version)
-		s.evicting = s.evicting || ok
+// take claims the PDB for one request. No two pods are withdrawn on one allowance.
+// In a hurry, as many requests go at once as the PDB has room for.
+func (t *pdbTurns) take(b pdb, p Pod, hurry bool) (ok bool) {
+	t.with(b, func(s *pdbState) {
+		others := 0
+		for uid, at := range s.withdrawn {
+			if uid != p.UID && time.Since(at) < statusLag {
+				others++
+			}
+		}
+		room := int(b.allowed) - others
+		ok = (s.evicting == 0 || hurry && s.evicting < room) && (!p.serving() || others == 0 || room > 0)
+		if ok {
+			s.evicting++
+		}
 	})
 	return ok
 }
 
-func (t *pdbTracker) release(b pdb, exhausted bool) {
-	t.with(b.String(), func(s *pdbState) {
-		s.evicting = false
-		if exhausted {
+func (t *pdbTurns) giveBack(b pdb, p Pod, a answer) {
+	t.with(b, func(s *pdbState) {
+		s.evicting--
+		tookTheLast := (a.verdict == accepted || a.verdict == withdrawn) && b.allowed <= 1
+		if p.serving() && (a.verdict == refusedByPDB || tookTheLast) {
 			s.exhausted = b.version
+		}
+		switch a.verdict {
+		case withdrawn:
+			s.withdrawn[p.UID] = time.Now()
+		case accepted:
+			delete(s.withdrawn, p.UID)
+		default:
 		}
 	})
 	t.changed.Notify()
-}
-
-// setProgress notes that the PDB counts as making progress until the given time, on account of one pod or node.
-func (t *pdbTracker) setProgress(name, source string, until time.Time) {
-	t.with(name, func(s *pdbState) {
-		if !s.progress[source].Equal(until) {
-			s.progress[source] = until
-			t.changed.Notify()
-		}
-	})
-}
-
-// observe counts it as progress when the PDB lets anybody evict a pod, as far as its status shows.
-func (t *pdbTracker) observe(b pdb, now time.Time) {
-	t.with(b.String(), func(s *pdbState) {
-		if slices.ContainsFunc(b.disrupted, func(pod string) bool { return !slices.Contains(s.disrupted, pod) }) {
-			s.progress["status"] = now
-		}
-		s.disrupted = b.disrupted
-	})
-}
-
-// lastProgress returns when the PDB last made progress. That lies in the future while
-// a pod that it let go is still within its grace period.
-func (t *pdbTracker) lastProgress(name string) (last time.Time) {
-	t.with(name, func(s *pdbState) {
-		for _, until := range s.progress {
-			last = change.Latest(last, until)
-		}
-	})
-	return last
 }

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -12,14 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
 	drainLabel   = "cluster.x-k8s.io/drain"
 	skipLabelled = "has the label " + drainLabel + "=skip"
 	doNotDisrupt = "karpenter.sh/do-not-disrupt"
-	// criticalPriority is that of system-cluster-critical, the lower of the two system classes.
-	criticalPriority = 2_000_000_000
+	// agentAnnotation marks a pod that its own controller runs on each node, as a DaemonSet would.
+	agentAnnotation = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 )
 
 // Pod is what a drain needs to know of a pod.
@@ -30,7 +33,7 @@ type Pod struct {
 	Stays string
 	// Protected names the annotation or label that forbids evicting it.
 	Protected string
-	Critical  bool
+	Priority  int32
 	Grace     time.Duration
 	// Timeout is its own allowance, or its namespace's. It is zero if neither has one.
 	Timeout time.Duration
@@ -41,23 +44,30 @@ type Pod struct {
 	// HostPort means that any load balancer may send it traffic through this node alone.
 	HostPort bool
 
-	labels     map[string]string
-	controller types.UID
-	replicaSet string
-	// restartedAt is the annotation that its template had from the last rolling restart.
-	restartedAt    string
-	hostNetwork    bool
-	claims         []string
-	ready          bool
-	finished       bool
-	protectedUntil time.Time
+	version string
+	labels  map[string]string
+	// owner is its controller, and workload what that runs it as part of. Each may be zero.
+	owner    metav1.OwnerReference
+	workload record.WorkloadRef
+	// ready is also true for a pod that is withdrawn: one whose Ready condition offramp has set to False.
+	ready, withdrawn, surged, finished bool
+	// idle says why it has nothing to lose, or is empty.
+	idle string
+	// inService means that a Service selects it, or may, and selectedByHash that one does so by pod-template-hash.
+	inService, selectedByHash bool
+	hasPreStop, hasTargetGate bool
+	hostNetwork               bool
+	claims                    []string
+	protectedUntil            time.Time
 	// own is what its own annotations ask for. The next two take its namespace's into account:
 	// completesBy names the annotation by which it is left to finish, and mistake one with a wrong value.
 	own                  needs
 	completesBy, mistake string
 	// runsToCompletion means that its containers are not restarted once they have succeeded.
 	runsToCompletion, notSafeToEvict bool
-	activeDeadline                   time.Duration
+	// optedOut means that it has said that it need not finish.
+	optedOut       bool
+	activeDeadline time.Duration
 	// deletionGrace is the grace period that a terminating pod was given.
 	deletionGrace time.Duration
 	// deletionTime is its deletionTimestamp on our own clock. It is zero if that can't be worked out.
@@ -66,6 +76,16 @@ type Pod struct {
 
 // String returns namespace/name.
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
+
+// serving reports whether its Services and its PDB count it as ready.
+func (p Pod) serving() bool { return p.ready && !p.withdrawn }
+
+func (p Pod) inReplicaSet() bool { return p.owner.Kind == workload.ReplicaSet }
+
+func (p Pod) isUnfinishedJob() bool { return p.runsToCompletion && !p.optedOut && p.idle == "" }
+
+// jobName is namespace/name of its controller, or of the pod if it has none.
+func (p Pod) jobName() string { return p.Namespace + "/" + cmp.Or(p.owner.Name, p.Name) }
 
 // NeedsRoutes reports whether the pod stays only because it can't be moved, and would lose its network with
 // the node's routes. A DaemonSet's or a static pod is meant to end with the node.
@@ -76,7 +96,7 @@ func (p Pod) NeedsRoutes() bool {
 func (n *Node) podQuery() kube.Query[*corev1.PodList, *corev1.Pod, Pod] {
 	return kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
 		What: "pods", Client: n.client, From: n.client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + n.Name,
-		Keep: func(p *corev1.Pod) (Pod, bool) { return newPod(p, n.client.ServerTime()), true },
+		Keep: func(p *corev1.Pod) (Pod, bool) { return newPod(p, n.client), true },
 	}
 }
 
@@ -88,65 +108,57 @@ func (n *Node) WatchPods(ctx context.Context, log *slog.Logger) *kube.Cache[Pod]
 // Pods reads the node's pods afresh.
 func (n *Node) Pods(ctx context.Context) ([]Pod, error) { return n.podQuery().List(ctx) }
 
-func newPod(p *corev1.Pod, serverTime time.Time) Pod {
+func newPod(p *corev1.Pod, client *kube.Client) Pod {
+	readiness := workload.Condition(p, corev1.PodReady)
 	pod := Pod{
-		Namespace: p.Namespace, Name: p.Name, UID: p.UID,
-		Stays: whyStays(p), Critical: isCritical(p), HostPort: hasHostPort(p), Terminating: p.DeletionTimestamp != nil,
-		Grace:       corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		restartedAt: p.Annotations[restartAnnotation], hostNetwork: p.Spec.HostNetwork,
-		labels: p.Labels, claims: claimsOf(p), ready: isReady(p), finished: hasFinished(p),
-		own: needsOf(p.Annotations, "its"), notSafeToEvict: strings.EqualFold(strings.TrimSpace(p.Annotations[safeToEvict]), "false"),
-		runsToCompletion: p.Spec.RestartPolicy == corev1.RestartPolicyNever || p.Spec.RestartPolicy == corev1.RestartPolicyOnFailure,
+		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels,
+		Stays: whyStays(p), Priority: priorityOf(p), Terminating: p.DeletionTimestamp != nil,
+		Grace:    corev1.DefaultTerminationGracePeriodSeconds * time.Second,
+		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), idle: whyIdle(p),
+		withdrawn: readiness.Status == corev1.ConditionFalse && readiness.Reason == withdrawnReason,
+		HostPort:  hasHostPort(p), hostNetwork: p.Spec.HostNetwork, hasPreStop: hasPreStop(p), hasTargetGate: hasTargetGate(p),
+		claims: claimsOf(p), own: needsOf(p.Annotations, "its"), runsToCompletion: workload.RunsToCompletion(p),
+		notSafeToEvict: says(p.Annotations[safeToEvict], "false"), optedOut: says(p.Annotations[safeToEvict], "true"),
 	}
-	if seconds := p.Spec.ActiveDeadlineSeconds; seconds != nil {
-		pod.activeDeadline = secondsOf(*seconds)
-	}
+	pod.ready = readiness.Status == corev1.ConditionTrue || pod.withdrawn
 	pod.Protected, pod.protectedUntil = protection(p)
-	if seconds := p.Spec.TerminationGracePeriodSeconds; seconds != nil {
-		pod.Grace = secondsOf(*seconds)
+	if seconds := p.Spec.ActiveDeadlineSeconds; seconds != nil {
+		pod.activeDeadline = kube.Seconds(*seconds)
 	}
-	if owner := metav1.GetControllerOf(p); owner != nil {
-		pod.controller = owner.UID
-		if owner.Kind == "ReplicaSet" {
-			pod.replicaSet = owner.Name
-		}
+	if seconds := p.Spec.TerminationGracePeriodSeconds; seconds != nil {
+		pod.Grace = kube.Seconds(*seconds)
+	}
+	if owner := workload.Controller(p); owner != nil {
+		pod.owner = *owner
 	}
 	if seconds := p.DeletionGracePeriodSeconds; seconds != nil && pod.Terminating {
-		pod.deletionGrace = secondsOf(*seconds)
-		if pod.deletionGrace < maxGrace && !serverTime.IsZero() { // a huge grace period overflows the time stamp
-			pod.deletionTime = time.Now().Add(p.DeletionTimestamp.Sub(serverTime))
+		pod.deletionGrace = kube.Seconds(*seconds)
+		if pod.deletionGrace < kube.Forever { // a huge grace period overflows the time stamp
+			pod.deletionTime = client.LocalTime(p.DeletionTimestamp.Time)
 		}
 	}
 	return pod
 }
 
-// maxGrace caps a grace period, so that no sum of times overflows.
-const maxGrace = 365 * 24 * time.Hour
-
-func secondsOf(seconds int64) time.Duration {
-	return time.Duration(min(seconds, int64(maxGrace.Seconds()))) * time.Second
-}
+// says reports whether an annotation has that value, in whatever letter case.
+func says(value, word string) bool { return strings.EqualFold(strings.TrimSpace(value), word) }
 
 func whyStays(p *corev1.Pod) string {
 	owner := metav1.GetControllerOf(p)
 	_, mirror := p.Annotations[corev1.MirrorPodAnnotationKey]
 	switch {
-	case hasFinished(p):
+	case workload.HasFinished(p):
 		return "has finished"
 	case mirror:
 		return "is a static pod"
 	case owner != nil && owner.Kind == "DaemonSet":
 		return "belongs to a DaemonSet"
+	case says(p.Annotations[agentAnnotation], "true"):
+		return "is a node agent, by the annotation " + agentAnnotation
 	case strings.EqualFold(p.Labels[drainLabel], "skip"):
 		return skipLabelled
 	}
 	return ""
-}
-
-// hasFinished includes a pod whose kubelet has confirmed its end, and that only a finalizer keeps.
-func hasFinished(p *corev1.Pod) bool {
-	confirmed := p.DeletionGracePeriodSeconds != nil && *p.DeletionGracePeriodSeconds == 0 && len(p.Finalizers) > 0
-	return confirmed || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
 func protection(p *corev1.Pod) (by string, until time.Time) {
@@ -163,14 +175,12 @@ func protection(p *corev1.Pod) (by string, until time.Time) {
 	return "", until
 }
 
-func isCritical(p *corev1.Pod) bool {
-	return p.Spec.Priority != nil && *p.Spec.Priority >= criticalPriority ||
-		p.Spec.PriorityClassName == "system-cluster-critical" || p.Spec.PriorityClassName == "system-node-critical"
-}
-
-func isReady(p *corev1.Pod) bool {
-	return slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+// hasPreStop counts only the containers that take connections, where any declares a port. A sidecar's preStop doesn't keep those listening.
+func hasPreStop(p *corev1.Pod) bool {
+	listens := func(c corev1.Container) bool { return len(c.Ports) > 0 && !slices.Contains(sidecars, c.Name) }
+	declared := slices.ContainsFunc(p.Spec.Containers, listens)
+	return slices.ContainsFunc(p.Spec.Containers, func(c corev1.Container) bool {
+		return c.Lifecycle != nil && c.Lifecycle.PreStop != nil && (listens(c) || !declared && !slices.Contains(sidecars, c.Name))
 	})
 }
 

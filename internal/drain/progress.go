@@ -8,8 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/offramp/offramp/internal/change"
-	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
@@ -21,18 +19,17 @@ func (r *run) restore() {
 	for uid, state := range r.State.Pods {
 		r.tracked[uid] = &tracked{state: state, attempts: attempts{noEffectSince: state.NoEffectSince, deletingSince: state.DeletingSince}}
 	}
-	for name, at := range r.State.PDBs {
-		r.node.cluster.pdbTracker.setProgress(name, r.node.Name, change.Earliest(at, r.started))
-	}
-	r.node.cluster.NoteForced(r.State.Forced)
+	r.node.cluster.Workloads.NoteForced(r.State.Forced)
 	if !r.State.Listed.IsZero() {
-		r.noForceBefore = r.started.Add(catchUpTime)
+		r.catchUpEnds = r.started.Add(catchUpTime)
 	}
 	r.State, r.Report = clone(r.State, r.Report)
 }
 
 func clone(state record.Drain, pods report.Pods) (record.Drain, report.Pods) {
-	state.PDBs, state.Rounds, state.Forced = editable(state.PDBs), editable(state.Rounds), editable(state.Forced)
+	state.Workloads, state.Progress, state.Forced = editable(state.Workloads), editable(state.Progress), editable(state.Forced)
+	state.Rounds = editable(state.Rounds)
+	pods.Removed = slices.Clone(pods.Removed)
 	state.Namespaces, state.Moves = editable(state.Namespaces), editable(state.Moves)
 	pods.Evicted, pods.Forced = slices.Clone(pods.Evicted), slices.Clone(pods.Forced)
 	pods.Surged, pods.NotSurged = slices.Clone(pods.Surged), slices.Clone(pods.NotSurged)
@@ -70,13 +67,10 @@ func withoutPods(state record.Drain) record.Drain {
 }
 
 // tellPods calls OnPods, if anything has changed that the order of work depends on.
-func (r *run) tellPods(leaving []*tracked, services kube.View[service]) {
+func (r *run) tellPods(leaving []*tracked) {
 	pods := make([]Pod, len(leaving))
 	for i, t := range leaving {
 		pods[i] = t.Pod
-		if r.ReadServices {
-			pods[i] = withServices(t.Pod, services)
-		}
 	}
 	same := func(a, b Pod) bool {
 		return a.UID == b.UID && a.Terminating == b.Terminating && a.HostPort == b.HostPort && slices.Equal(a.Local, b.Local)
@@ -93,6 +87,9 @@ func (r *run) finish(p pass, options Options) report.Outcome {
 	if surged := r.Report.Surged; len(surged) > 0 {
 		did += ", had " + report.Count(len(surged), "pod") + " replaced first"
 	}
+	if removed := r.Report.Removed; len(removed) > 0 {
+		did += ", deleted " + report.Count(len(removed), "pod") + " with nothing to lose"
+	}
 	if forced := r.Report.Forced; len(forced) > 0 {
 		var names []string
 		for _, pod := range forced {
@@ -105,7 +102,7 @@ func (r *run) finish(p pass, options Options) report.Outcome {
 		return report.Skipped.For(report.Dead, "the instance is dead, so no pod was waited for; "+did)
 	case p.err != nil:
 		return report.Failed.For(report.APIUnreachable, p.err.Error())
-	case options.Unreachable && !options.Force && len(r.Report.Blocked) > 0:
+	case options.Unreachable && len(r.Report.Blocked) > 0:
 		return report.TimedOut.For(report.Unreachable, "the node is unreachable, and "+notify.PodReasons(r.Report.Blocked))
 	case options.Unreachable:
 		return report.Skipped.For(report.Unreachable, "the node is unreachable, so no pod was waited for; "+did)

@@ -10,8 +10,10 @@ import (
 )
 
 const (
-	// longestWarningTime is how long before a pod is forced or cut off the warning comes, unless half of its time is less.
-	longestWarningTime = 5 * time.Minute
+	// StallTime is how long a block that has never moved is kept quiet.
+	StallTime = time.Minute
+	// slowestStep takes its place for a workload that has moved, or that waits for a new pod or node. A roll that is faster than this is healthy.
+	slowestStep = 7 * time.Minute
 	// slowStop is how long a pod stops before the report lists it.
 	slowStop = 15 * time.Second
 )
@@ -25,7 +27,9 @@ type told struct {
 
 // news gathers what one pass has to say of the pods.
 type news struct {
-	blocked, stopping, stalled, due []report.Pod
+	// blocked are all that are waited for. stuck are those of them that are worth telling of, and newlyStalled those that need a person.
+	blocked, stuck, newlyStalled []report.Pod
+	stopping, due                []report.Pod
 	// unexplained means that some pod is only waiting for an answer, so that the list of blocked pods is about to change.
 	unexplained bool
 	wake        time.Time
@@ -36,43 +40,58 @@ func (t *tracked) described(reason string) report.Pod {
 }
 
 // note adds what a decision says of a pod.
-func (r *run) note(n *news, t *tracked, p podState, d decision) {
+func (n *news) note(t *tracked, p podState, d decision) {
 	pod := t.described(d.reason)
-	pod.ForceAt, pod.CutOffAt = d.forceAt, d.cutOffAt
-	n.unexplained = n.unexplained || d.reason == ""
-	known := true
+	pod.ForceAt, pod.EvictAt, pod.CutOffAt = d.forceAt, d.evictAt, d.cutOffAt
+	n.unexplained = n.unexplained || d.reason == "" || !t.unreadyKnown
 	switch {
 	case d.blocked:
-		pod.Completing = t.completing()
-		if t.refusedByPDB && len(t.pdbs) == 1 {
-			var again time.Time
-			pod.Unready, known, again = r.node.cluster.unready(r.node.client, t.pdbs[0], p.now)
-			n.wake, n.unexplained = change.Earliest(n.wake, again), n.unexplained || !known
-		}
-		n.blocked = append(n.blocked, pod)
-		stalled := !pod.Completing && known && n.hasCome(r.stallsAt(t), p.now)
-		if stalled && !t.told.stalled {
-			n.stalled = append(n.stalled, pod)
-		}
-		t.told.stalled = stalled
+		pod.Completing = t.completing() || d.risk == unfinishedJob
+		pod.Unready = t.unready
+		n.noteBlocked(t, pod, p, d)
 	case t.Terminating && d.action == wait && !p.stopping.IsZero() && n.hasCome(p.stopping.Add(slowStop), p.now):
 		n.stopping = append(n.stopping, pod)
 	}
-	// A warning waits a moment for its cause, unless the departure's deadline is too near for that.
-	urgent := change.Due(p.options.Deadline, p.now.Add(unreadyTimeout+2*notify.LeadTime))
-	if (known || urgent) && n.warn(&t.told, d, p.now) {
+	// A warning waits a moment for its cause, unless it has waited long, or the departure's deadline is too near for that.
+	urgent := change.Due(p.options.Deadline, p.now.Add(3*notify.LeadTime))
+	explained := t.unreadyKnown || urgent || n.hasCome(after(d.warnAt, notify.LeadTime), p.now)
+	if explained && n.warn(&t.told, d.warnAt, pod.Deadline(), p.now) {
 		n.due = append(n.due, pod)
 	}
 }
 
+// noteBlocked tells of a block only once it has stopped moving, so that a healthy roll is quiet.
+func (n *news) noteBlocked(t *tracked, pod report.Pod, p podState, d decision) {
+	since := t.state.Clock
+	if !p.options.Unreachable { // the clock stands still then
+		since = p.clock
+	}
+	quiet := StallTime
+	if d.risk != noRisk {
+		quiet = slowestStep
+	}
+	stuck := d.risk != unfinishedJob && n.hasCome(change.Latest(since.Add(quiet), after(t.movedAt, slowestStep)), p.now)
+	stalled := stuck && !pod.Completing && t.unreadyKnown
+	if stalled {
+		pod.StalledSince = change.Latest(since, t.movedAt)
+	}
+	n.blocked = append(n.blocked, pod)
+	if stuck {
+		n.stuck = append(n.stuck, pod)
+	}
+	if stalled && !t.told.stalled {
+		n.newlyStalled = append(n.newlyStalled, pod)
+	}
+	t.told.stalled = stalled
+}
+
 // warn reports whether a warning is to be given now: when its time has come, and again when a deadline that had moved away is near.
-func (n *news) warn(t *told, d decision, now time.Time) bool {
-	if d.warnAt.IsZero() || !n.hasCome(d.warnAt, now) {
+func (n *news) warn(t *told, warnAt, deadline, now time.Time) bool {
+	if warnAt.IsZero() || !n.hasCome(warnAt, now) {
 		t.warned = time.Time{}
 		return false
 	}
-	deadline := cmp.Or(d.forceAt, d.cutOffAt)
-	if !t.warned.IsZero() && (deadline.Sub(t.warnedOf) < time.Minute || !n.hasCome(deadline.Add(-longestWarningTime), now)) {
+	if !t.warned.IsZero() && (deadline.Sub(t.warnedOf) < time.Minute || !n.hasCome(deadline.Add(-shortestWarningTime), now)) {
 		return false
 	}
 	t.warned, t.warnedOf = cmp.Or(t.warned, now), deadline
@@ -99,15 +118,18 @@ func (t told) leadEnds(deadline, now time.Time) time.Time {
 // tell reports the news. What blocks the drain is announced once for each change.
 func (r *run) tell(n news, over bool) {
 	r.Report.Blocked, r.Report.Stopping = n.blocked, n.stopping
+	if over {
+		n.stuck = n.blocked
+	}
 	if !n.unexplained || over {
-		message := notify.PodReasons(n.blocked)
+		message := notify.PodReasons(n.stuck)
 		if message != "" && message != r.State.Announced {
-			r.Notify(notify.Event{Kind: notify.PodsBlocked, Pods: n.blocked})
+			r.Notify(notify.Event{Kind: notify.PodsBlocked, Pods: n.stuck})
 		}
 		r.State.Announced = message
 	}
-	if len(n.stalled) > 0 {
-		r.Notify(notify.Event{Kind: notify.PodsStalled, Pods: n.stalled})
+	if len(n.newlyStalled) > 0 {
+		r.Notify(notify.Event{Kind: notify.PodsStalled, Pods: n.newlyStalled})
 	}
 	if len(n.due) > 0 {
 		r.Notify(notify.Event{Kind: notify.PodsDue, Pods: n.due})

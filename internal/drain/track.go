@@ -2,16 +2,14 @@ package drain
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
-	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 // maxRounds is how often a controller may put a replacement on the departing
@@ -31,45 +29,55 @@ type tracked struct {
 	// gone means that the API server no longer has it. It is tracked until its request has been answered.
 	gone bool
 	pdbs []pdb
-	// asked is how the pod and its PDBs stood at the last eviction.
+	// firstSeen is when this invocation first saw it.
+	firstSeen time.Time
+	// asked is its circumstances at the last eviction.
 	asked string
 	// allowedSince is since when the PDB that has refused it allows an eviction.
 	allowedSince time.Time
 	// grace is that of the last request.
 	grace time.Duration
-	// surge is nil until it is known, and askingSurge means that it is being found out.
-	surge       *surge
-	askingSurge bool
-}
 
-func inOrder(a, b Pod) int {
-	if a.Critical != b.Critical {
-		if b.Critical {
-			return -1
-		}
-		return 1
-	}
-	return cmp.Or(strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
+	// workloads are those that are followed for it, by key, and own is its controller's among them.
+	workloads map[string]*workload.Workload
+	own       *workload.Workload
+	// movedAt and unready are those of the workload that it waits for. unreadyKnown is false until that has been read.
+	movedAt      time.Time
+	unready      []string
+	unreadyKnown bool
+	// hasNode tells whether another node would take it. It is nil until that has been asked.
+	hasNode  *bool
+	nodePoll poll
 }
 
 // track brings the tracked pods up to date with a list.
 func (r *run) track(v views, options Options, now time.Time) {
 	r.endOutage(now)
+	r.State.UnknownSince = cmp.Or(r.State.UnknownSince, change.Earliest(options.UnreachableSince, now))
+	if !options.Unreachable {
+		r.State.UnknownSince = time.Time{}
+	}
 	for _, t := range r.tracked {
 		t.gone = true
 	}
 	stayedBefore := report.Pods{Stayed: r.Report.Stayed}
 	r.Report.Stayed, r.State.NeedsRoutes = nil, false
 	for _, p := range v.pods.Items {
-		p = p.withNeeds(r.namespaceNeeds(v.namespaces, p.Namespace))
+		p = withServices(p.withNeeds(r.namespaceNeeds(v.namespaces, p.Namespace)), v.services)
 		t := r.tracked[p.UID]
 		if t == nil {
 			// A record of the first release has no state for a pod that was stuck, but its report names that pod.
 			preexisting := p.Terminating && (r.State.Listed.IsZero() || stayedBefore.Names(p.String()))
-			t = &tracked{state: record.Pod{Round: r.State.Rounds[p.controller], Clock: cmp.Or(r.State.InheritedClock, now), Preexisting: preexisting}}
+			t = &tracked{state: record.Pod{Round: r.State.Rounds[p.owner.UID], Clock: cmp.Or(r.State.InheritedClock, now), Preexisting: preexisting}}
 			r.tracked[p.UID] = t
 		}
 		t.Pod, t.exempt, t.gone, t.state.Name = p, p.Stays != "", p.finished, p.String()
+		t.firstSeen = cmp.Or(t.firstSeen, now)
+		t.withdrawnSince = cmp.Or(t.withdrawnSince, now)
+		if !p.withdrawn {
+			t.withdrawnSince = time.Time{}
+		}
+		r.noteSurged(t)
 		switch {
 		case options.kubeletDown():
 			// A kubelet that is away stops no pod. One that is overdue may not be stuck, and its grace period begins when the kubelet is back.
@@ -91,10 +99,6 @@ func (r *run) track(v views, options Options, now time.Time) {
 		if (t.gone || t.Terminating) && !t.inFlight {
 			t.UID = uid // this invocation may never have seen it
 			r.countEffect(t, now)
-		}
-		if t.gone {
-			r.noteProgress(t, string(uid), now)
-			t.state.PDB = ""
 		}
 		if t.gone && !t.inFlight {
 			delete(r.tracked, uid)
@@ -133,7 +137,7 @@ func (r *run) endOutage(now time.Time) {
 	}
 	long := now.Sub(since) >= outageTime
 	if long {
-		r.noForceBefore = now.Add(catchUpTime)
+		r.catchUpEnds = now.Add(catchUpTime)
 	}
 	for _, t := range r.tracked {
 		t.evicted, t.evictAt = false, time.Time{}
@@ -148,7 +152,13 @@ func (r *run) countEffect(t *tracked, now time.Time) {
 	if r.TrackMoves && t.state.Request != "" {
 		r.State.LastMove = now
 	}
+	if t.state.Request != "" {
+		r.OnHarm(t.state.Harm, t.state.Outage)
+	}
 	switch t.state.Request {
+	case record.Removal:
+		r.Report.Removed = append(r.Report.Removed, t.described(t.state.Reason))
+		r.Notify(notify.Event{Kind: notify.PodRemoved, Pods: []report.Pod{t.described(t.state.Reason)}})
 	case record.Eviction:
 		r.Report.Evicted = append(r.Report.Evicted, t.state.Name)
 		r.Notify(notify.Event{Kind: notify.PodEvicted, Pods: []report.Pod{t.described("")}})
@@ -159,86 +169,13 @@ func (r *run) countEffect(t *tracked, now time.Time) {
 		r.saveProgress()
 		r.Notify(notify.Event{Kind: notify.PodForced, Pods: []report.Pod{pod}, Grace: cmp.Or(t.grace, t.deletionGrace)})
 	}
-	t.state.Request = ""
+	t.state.Request, t.state.Harm, t.state.Outage = "", report.Harm{}, record.Outage{}
 }
 
-// unreadyOf returns what was last reported of the pods that keep this one's PDB from allowing an eviction.
+// unreadyOf returns what was last reported of the pods that are not ready in this one's workload.
 func (r *run) unreadyOf(t *tracked) []string {
 	if i := slices.IndexFunc(r.Report.Blocked, func(p report.Pod) bool { return p.UID == t.UID }); i >= 0 {
 		return r.Report.Blocked[i].Unready
 	}
 	return nil
-}
-
-// noteProgress records until when a pod that stops counts as its PDB's progress. A pod that was forced is none.
-func (r *run) noteProgress(t *tracked, uid string, until time.Time) {
-	if t.state.PDB != "" && t.state.Reason == "" {
-		r.node.cluster.pdbTracker.setProgress(t.state.PDB, uid, until)
-	}
-}
-
-// podState gathers what decide needs, and keeps the pod's clock.
-func (r *run) podState(t *tracked, waitsFor string, options Options, pdbs kube.View[pdb], now time.Time) podState {
-	t.pdbs = covering(pdbs.Items, t.Pod)
-	if len(t.pdbs) == 1 {
-		t.state.PDB = t.pdbs[0].String()
-		r.node.cluster.pdbTracker.observe(t.pdbs[0], now)
-	} else if pdbs.Synced {
-		t.state.PDB = ""
-	}
-	p := podState{
-		pod: t.Pod, attempts: t.attempts, options: options, waitsFor: waitsFor,
-		began: r.Began, stopping: t.state.Stopping, now: now, noForceBefore: change.Latest(r.noForceBefore, t.evictionAwaited(now)),
-		forceAfter: r.forceAfter(t, options.Timeout), leadEnds: t.told.leadEnds(options.Deadline, now),
-	}
-
-	var restarted time.Time
-	switch {
-	case t.Terminating && !p.stopping.IsZero():
-		r.noteProgress(t, string(t.UID), change.Earliest(p.stopping.Add(options.Timeout), p.killAt()))
-	case t.state.PDB != "":
-		restarted = r.node.cluster.pdbTracker.lastProgress(t.state.PDB)
-		if !restarted.IsZero() {
-			r.State.PDBs[t.state.PDB] = restarted
-		}
-	}
-	restarted = change.Latest(restarted, options.Released)
-	if options.Held {
-		restarted = change.Latest(restarted, now)
-	}
-	paused := options.Held || options.Unreachable || waitsFor != "" && !t.Terminating
-	p.clock = runClock(&t.state, paused, restarted, now)
-
-	if t.refused && t.asked != t.standing() {
-		p.retryNow = len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.ready || r.node.cluster.pdbTracker.allows(t.pdbs[0]))
-	}
-	return p
-}
-
-// runClock returns the time from which the pod's timeout counts. Time in which the pod is
-// paused does not count, however often that happens, and nor does any time before restarted.
-func runClock(p *record.Pod, paused bool, restarted, now time.Time) time.Time {
-	if p.Paused.IsZero() {
-		if !paused {
-			return change.Latest(p.Clock, restarted)
-		}
-		p.Clock, p.Paused = change.Earliest(change.Latest(p.Clock, restarted), now), now
-	}
-	if restarted.After(p.Paused) {
-		p.Clock = p.Paused
-	}
-	start := p.Clock.Add(now.Sub(p.Paused))
-	if !paused {
-		p.Clock, p.Paused = start, time.Time{}
-	}
-	return change.Latest(start, restarted)
-}
-
-// standing sums up what the answer to an eviction depends on.
-func (t *tracked) standing() string {
-	s := fmt.Sprint(t.ready)
-	for _, b := range t.pdbs {
-		s += " " + b.version
-	}
-	return s
 }

@@ -26,6 +26,8 @@ type Group struct {
 	Retains bool
 	// Short means that it has less in service than its desired capacity.
 	Short bool
+	// WantsNone means that its desired capacity is 0.
+	WantsNone bool
 }
 
 // NotIgnored returns the groups that no tag exempts.
@@ -82,6 +84,7 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 		}
 		for _, g := range page.AutoScalingGroups {
 			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}, HasPool: g.WarmPoolConfiguration != nil, Short: short(g)}
+			group.WantsNone = aws.ToInt32(g.DesiredCapacity) == 0
 			if p := g.InstanceLifecyclePolicy; p != nil && p.RetentionTriggers != nil {
 				group.Retains = p.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
 			}

@@ -18,8 +18,12 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// requestTimeout bounds every request but a watch.
-const requestTimeout = 15 * time.Second
+const (
+	// requestTimeout bounds a read.
+	requestTimeout = 15 * time.Second
+	// writeTimeout leaves an admission webhook the 30 s that it may take.
+	writeTimeout = 35 * time.Second
+)
 
 // Client has the API groups that offramp uses, over one connection.
 type Client struct {

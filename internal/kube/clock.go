@@ -26,11 +26,19 @@ func (r clockReader) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// ServerTime returns the time by the API server's clock, which is the only one that its time stamps
-// may be compared with. It is zero while the server has not told it.
-func (c *Client) ServerTime() time.Time {
-	if ahead := c.clock.ahead.Load(); ahead != nil {
-		return time.Now().Add(*ahead)
+// LocalTime turns one of the API server's time stamps into our own time, to within a second or so. It is zero if either is unknown.
+func (c *Client) LocalTime(stamp time.Time) time.Time {
+	ahead := c.clock.ahead.Load()
+	if ahead == nil || stamp.IsZero() {
+		return time.Time{}
 	}
-	return time.Time{}
+	return stamp.Add(-*ahead)
+}
+
+// Forever is the longest duration that is counted with, so that no sum of times overflows.
+const Forever = 365 * 24 * time.Hour
+
+// Seconds reads a field such as a grace period, up to Forever.
+func Seconds(seconds int64) time.Duration {
+	return time.Duration(min(seconds, int64(Forever.Seconds()))) * time.Second
 }

@@ -12,7 +12,9 @@ type bounded struct{ next http.RoundTripper }
 
 func (b bounded) RoundTrip(req *http.Request) (*http.Response, error) {
 	timeout := requestTimeout
-	if req.URL.Query().Has("watch") {
+	if req.Method != http.MethodGet {
+		timeout = writeTimeout
+	} else if req.URL.Query().Has("watch") {
 		timeout += watchTimeout
 	}
 	ctx, cancel := context.WithTimeout(req.Context(), timeout)

@@ -67,38 +67,17 @@ func nodeOf(n *corev1.Node) node {
 	}
 	var taints []string
 	for _, t := range n.Spec.Taints {
-		if isStartupTaint(t) {
+		if drain.IsStartupTaint(t) {
 			taints = append(taints, t.Key)
 		}
 	}
-	switch ready := conditionOf(n, corev1.NodeReady); {
+	switch ready := drain.ReadyCondition(n); {
 	case ready.Status != corev1.ConditionTrue:
 		kept.cause, kept.reason = NodeNotReady, strings.TrimSuffix(fmt.Sprintf("the Node is not Ready: %.300s", ready.Message), ": ")
 	case len(taints) > 0:
 		kept.cause, kept.reason = StartupTaint, "the Node still has the taint "+report.List(slices.Compact(taints))
 	}
 	return kept
-}
-
-func conditionOf(n *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCondition {
-	if i := slices.IndexFunc(n.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == kind }); i >= 0 {
-		return n.Status.Conditions[i]
-	}
-	return corev1.NodeCondition{}
-}
-
-// startupTaintPrefixes are those of Kubernetes itself, of cluster-autoscaler's convention, and of the Node Readiness Controller.
-var startupTaintPrefixes = []string{
-	corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
-	"node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized",
-	"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/", "readiness.k8s.io/",
-}
-
-// isStartupTaint tells a taint that something will remove from one that is there to stay, such as a dedicated node's.
-// Kubernetes, Cilium, Istio and AWS's CSI drivers all end theirs in not-ready.
-func isStartupTaint(t corev1.Taint) bool {
-	return t.Effect != corev1.TaintEffectPreferNoSchedule && (strings.HasSuffix(t.Key, "not-ready") ||
-		slices.ContainsFunc(startupTaintPrefixes, func(prefix string) bool { return strings.HasPrefix(t.Key, prefix) }))
 }
 
 // daemon is a DaemonSet's pod that its node waits for.

@@ -25,6 +25,14 @@ func (e *Emitter) Due(instance string, at time.Time) {
 	e.emit(SecondsLeft, seconds(time.Until(at)), labels{Instance: instance})
 }
 
+// Stalled says since when the longest-standing block, which is on that instance, has not moved.
+func (e *Emitter) Stalled(instance string, since time.Time) {
+	e.emit(SecondsStalled, seconds(time.Since(since)), labels{Instance: instance})
+}
+
+// Harmed counts a workload that the instance's departure has cost something.
+func (e *Emitter) Harmed(instance string) { e.emit(WorkloadsHarmed, 1, labels{Instance: instance}) }
+
 // Forced counts a pod that has just been forced off that instance.
 func (e *Emitter) Forced(instance string) { e.emit(PodsForced, 1, labels{Instance: instance}) }
 

@@ -55,6 +55,8 @@ var (
 	StepSeconds         = define(Metric{Name: "StepSeconds", Unit: "Seconds", By: "Step"})
 	PodsBlocked         = define(Metric{Name: "PodsBlocked", Unit: "Count"})
 	SecondsLeft         = define(Metric{Name: "SecondsLeft", Unit: "Seconds"})
+	SecondsStalled      = define(Metric{Name: "SecondsStalled", Unit: "Seconds"})
+	WorkloadsHarmed     = define(Metric{Name: "WorkloadsHarmed", Unit: "Count"})
 	PodsForced          = define(Metric{Name: "PodsForced", Unit: "Count"})
 	PodsForcedByTimeout = define(Metric{Name: "PodsForcedByTimeout", Unit: "Count"})
 	RoutesPurged        = define(Metric{Name: "RoutesPurged", Unit: "Count"})

@@ -68,6 +68,9 @@ func nodeEvent(e Event) *corev1.Event {
 				kind, message = corev1.EventTypeWarning, message+"; "+string(s.Name)+" "+string(s.Status)+": "+s.Reason
 			}
 		}
+		for _, harm := range e.Report.Harm {
+			kind, message = corev1.EventTypeWarning, message+"; "+harm.String()
+		}
 	default:
 	}
 	event := newEvent(e.At, kind, reason, message)

@@ -11,7 +11,7 @@ import (
 
 // Log returns the sink that writes a line for each event that adds to the story.
 func Log(log *slog.Logger) Sink {
-	kinds := []Kind{StepStarted, StepEnded, StepReopened, PodsBlocked, PodsDue, PodForced, PodSurged, SurgeFailed, Held, Released, HoldForgotten, HoldEnding, Warning, Ended}
+	kinds := []Kind{StepStarted, StepEnded, StepReopened, PodsBlocked, PodsDue, PodForced, PodRemoved, Harmed, Held, Released, HoldForgotten, HoldEnding, Warning, Ended}
 	// holds has the warnings about holds that have been logged, since they keep coming.
 	holds := map[[2]string]bool{}
 	return Sink{Kinds: kinds, Concurrency: 1, Send: func(ctx context.Context, e Event) {
@@ -30,10 +30,10 @@ func Log(log *slog.Logger) Sink {
 			log.Warn("pods will soon be forced or cut off", "pods", podNames(e.Pods), "deadline", firstDeadline(e.Pods))
 		case PodForced:
 			log.Warn("deleted a blocked pod", "pod", e.Pods[0].Name, "grace", e.Grace.String(), "reason", e.Pods[0].Reason)
-		case PodSurged:
-			log.Info("restarted a Deployment to replace its pod", "pod", e.Pods[0].Name)
-		case SurgeFailed:
-			log.Warn("evicting with no surge", "pod", e.Pods[0].Name, "reason", e.Pods[0].Reason)
+		case PodRemoved:
+			log.Info("deleted a pod that had nothing to lose", "pod", e.Pods[0].Name, "reason", e.Pods[0].Reason)
+		case Harmed:
+			log.Warn("a workload was harmed", "reason", e.Message)
 		case Held:
 			log.Info("held by an operator")
 		case Released:

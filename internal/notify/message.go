@@ -77,11 +77,24 @@ type Item struct {
 // Action is what offramp does to a pod whose time is up.
 type Action string
 
-// A pod that is blocked is forced. One that is stopping is cut off: the departure goes on without waiting for it.
+// A pod that is protected is forced, and one that has asked for nothing is evicted. One that is stopping is cut off: the departure goes on without waiting for it.
 const (
 	Force  Action = "force"
+	Evict  Action = "evict"
 	CutOff Action = "cut-off"
 )
+
+// Done returns the word for a pod that has met the action.
+func (a Action) Done() string {
+	switch a {
+	case Force:
+		return "forced"
+	case Evict:
+		return "evicted"
+	default:
+		return "cut off"
+	}
+}
 
 // compose makes one message of notes that have the same topic.
 func compose(cluster string, notes []*note, now time.Time) Message {
@@ -130,6 +143,11 @@ func (m Message) instances() []string {
 func (m Message) summary() string {
 	first := m.notes[0]
 	nodes, pods, are, were := first.place(), first.Pod, "is", "was"
+	if pods == "" && m.Topic == TopicBlocked {
+		pods = "an API server that can't be reached"
+	} else if pods == "" {
+		pods = "the pods"
+	}
 	if n := len(m.instances()); n > 1 {
 		nodes = report.Count(n, "node")
 	}
@@ -163,11 +181,10 @@ func (m Message) summary() string {
 // fate says what a warning warns of.
 func (m Message) fate() string {
 	var fates []string
-	if slices.ContainsFunc(m.notes, func(n *note) bool { return n.Action == Force }) {
-		fates = append(fates, "forced")
-	}
-	if slices.ContainsFunc(m.notes, func(n *note) bool { return n.Action == CutOff }) {
-		fates = append(fates, "cut off")
+	for _, action := range []Action{Force, Evict, CutOff} {
+		if slices.ContainsFunc(m.notes, func(n *note) bool { return n.Action == action }) {
+			fates = append(fates, action.Done())
+		}
 	}
 	return strings.Join(fates, " or ")
 }

@@ -6,15 +6,19 @@ import (
 	"github.com/offramp/offramp/internal/metrics"
 )
 
-// Metrics returns the sink that measures each departure that has ended. A forced pod is counted at once, so that its alarm can stop a roll.
+// Metrics returns the sink that measures each departure that has ended. Harm and a forced pod are counted at once, so that an alarm can stop a roll.
 func Metrics(emitter *metrics.Emitter) Sink {
-	return Sink{Kinds: []Kind{PodForced, Ended}, Concurrency: 1, Send: func(_ context.Context, e Event) {
-		if e.Kind == Ended {
+	return Sink{Kinds: []Kind{PodForced, Harmed, Ended}, Concurrency: 1, Send: func(_ context.Context, e Event) {
+		switch e.Kind {
+		case Harmed:
+			emitter.Harmed(e.Report.Instance)
+		case PodForced:
+			emitter.Forced(e.Report.Instance)
+			if e.Report.Interrupted.IsZero() {
+				emitter.ForcedByTimeout(e.Report.Instance)
+			}
+		default:
 			emitter.Departure(e.Report)
-			return
-		}
-		if emitter.Forced(e.Report.Instance); e.Report.Interrupted.IsZero() {
-			emitter.ForcedByTimeout(e.Report.Instance)
 		}
 	}}
 }

@@ -67,18 +67,21 @@ func podNotes(topic Topic, e Event, occasion string) []*note {
 	notes := make([]*note, len(e.Pods))
 	for i, pod := range e.Pods {
 		if topic == TopicWarning {
-			occasion = string(actionOn(pod))
+			occasion = string(ActionOn(pod))
 		}
 		notes[i] = newNote(topic, e, pod, occasion).until(pod.Deadline())
-		notes[i].Action = actionOn(pod)
+		notes[i].Action = ActionOn(pod)
 	}
 	return notes
 }
 
-func actionOn(pod report.Pod) Action {
+// ActionOn returns what happens to the pod at its deadline, or "" if it has none.
+func ActionOn(pod report.Pod) Action {
 	switch {
 	case !pod.ForceAt.IsZero():
 		return Force
+	case !pod.EvictAt.IsZero():
+		return Evict
 	case !pod.CutOffAt.IsZero():
 		return CutOff
 	}
@@ -134,6 +137,9 @@ func shortcomings(r report.Report) string {
 		if r.Faulty(s) {
 			wrong = append(wrong, string(s.Name)+" "+string(s.Status)+": "+s.Reason)
 		}
+	}
+	for _, harm := range r.Harm {
+		wrong = append(wrong, harm.String())
 	}
 	return strings.Join(wrong, "; ")
 }

@@ -28,17 +28,17 @@ const (
 	StepStarted       // Step
 	StepEnded         // Step
 	StepReopened      // Step
-	PodsBlocked       // Pods: all that are blocked now
+	PodsBlocked       // Pods: all that have been blocked for a while
 	// PodsStalled has, in Pods, those that are blocked by something that has stopped making progress.
-	// PodsDue has those that will soon be forced or cut off, and comes at least LeadTime before that.
+	// PodsDue has those that will soon be forced, evicted or cut off, and comes at least LeadTime before that.
 	// An invocation that resumes a drain tells both again, since its predecessor may have died before its sinks could.
 	PodsStalled
 	PodsDue
 	PodEvicted       // Pods
 	PodForced        // Pods, Grace
 	PodMisconfigured // Pods: one whose own or namespace's annotation has a wrong value
-	PodSurged        // Pods
-	SurgeFailed      // Pods
+	PodRemoved       // Pods: one that had nothing to lose, and was deleted
+	Harmed           // Message
 	Held
 	Released
 	// HoldForgotten and HoldEnding have in Message what the hold is and what will happen, and in Deadline when.

@@ -54,7 +54,7 @@ func PodEvents(log *slog.Logger, cluster *kube.Access) []Sink {
 	return []Sink{
 		{Kinds: []Kind{PodEvicted}, Concurrency: 2, Backlog: evictionBurst, Send: p.send},
 		{Kinds: []Kind{PodsBlocked, PodsStalled, PodMisconfigured}, Concurrency: 4, Send: p.send},
-		{Kinds: []Kind{PodsDue, PodForced}, Concurrency: 4, Send: p.send},
+		{Kinds: []Kind{PodsDue, PodForced, PodRemoved}, Concurrency: 4, Send: p.send},
 	}
 }
 
@@ -106,10 +106,12 @@ func podEvent(e Event, pod report.Pod) *corev1.Event {
 	switch e.Kind {
 	case PodEvicted:
 		kind, reason, message = corev1.EventTypeNormal, "Evicted", "offramp evicted the pod to drain "+node
+	case PodRemoved:
+		kind, reason, message = corev1.EventTypeNormal, "Deleted", fmt.Sprintf("offramp deleted the pod to drain %s: it %s", node, pod.Reason)
 	case PodForced:
 		reason, message = "Forced", fmt.Sprintf("offramp deleted the pod with a grace period of %s, since its time to leave %s was up: it %s", e.Grace, node, pod.Why())
 	case PodsDue:
-		verb := map[Action]string{Force: "delete", CutOff: "stop waiting for"}[actionOn(pod)]
+		verb := map[Action]string{Force: "delete", Evict: "evict", CutOff: "stop waiting for"}[ActionOn(pod)]
 		reason, message = "DrainDeadline", fmt.Sprintf("offramp will %s the pod at %s, unless somebody runs offramp hold %s: it %s", verb, clock(pod.Deadline()), e.Report.Instance, pod.Why())
 	case PodMisconfigured:
 		reason, message = "InvalidAnnotation", pod.Reason

@@ -81,7 +81,7 @@ func describe(group []*note) (lines []string) {
 			line = "• " + n.Pod + " on " + n.place()
 		}
 		if n.Action != "" {
-			line += map[Action]string{Force: ", to be forced at ", CutOff: ", to be cut off at "}[n.Action] + clock(n.Deadline)
+			line += ", to be " + n.Action.Done() + " at " + clock(n.Deadline)
 		}
 		if n.Result != "" {
 			line += ": " + string(n.Result)

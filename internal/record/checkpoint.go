@@ -33,13 +33,13 @@ func (r *Record) TakeUp(c *Checkpoint) {
 		return
 	}
 	r.takeUpGates(c)
-	pdbs := map[string]time.Time{}
+	progress, forced := map[string]time.Time{}, map[string]Forcing{}
 	for _, d := range []Drain{r.Drain, c.Drain} {
-		for name, at := range d.PDBs {
-			pdbs[name] = change.Latest(pdbs[name], at)
+		for key, at := range d.Progress {
+			progress[key] = change.Latest(progress[key], at)
 		}
+		MergeForced(forced, d.Forced)
 	}
-	forced := []map[string]Forcing{r.Drain.Forced, c.Drain.Forced}
 	beganAfresh := !r.Drain.Listed.IsZero() && (c.Drain.Listed.IsZero() || c.Drain.Listed.After(r.Drain.Listed))
 	if !beganAfresh && (c.Drain.Updated.After(r.Drain.Updated) || c.Drain.Listed.Before(r.Drain.Listed)) {
 		r.Drain = c.Drain
@@ -52,9 +52,8 @@ func (r *Record) TakeUp(c *Checkpoint) {
 			}
 		}
 	}
-	r.Drain.PDBs = pdbs
-	r.NoteForced(forced[0])
-	r.NoteForced(forced[1])
+	r.Drain.Progress = progress
+	r.Drain.Forced = forced
 }
 
 // FirstAdmission returns when the first worker that ran the departure admitted it. A gate's SSM command is known by that.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/report"
 )
 
 // Drain is what the next invocation needs to go on with a drain. Every time in it
@@ -21,10 +22,13 @@ type Drain struct {
 	UnreachableSince time.Time `json:"unreachable_since,omitzero"`
 	// Pods has those that have yet to go.
 	Pods map[types.UID]Pod `json:"pods,omitempty"`
-	// PDBs has the time at which each PodDisruptionBudget of those pods last let a pod go.
-	PDBs map[string]time.Time `json:"budgets,omitempty"`
-	// Forced has the last pod that was forced past each of those PDBs, on whichever node.
-	Forced map[string]Forcing `json:"forced,omitempty"`
+	// UnknownSince is when the Node's Ready condition turned Unknown.
+	UnknownSince time.Time `json:"unknown_since,omitzero"`
+	// These have the workloads of those pods, by key: what has been seen of each, when it last made
+	// progress, and the last of its pods that was forced, on whichever node.
+	Workloads map[string]Workload  `json:"workloads,omitempty"`
+	Progress  map[string]time.Time `json:"budgets,omitempty"`
+	Forced    map[string]Forcing   `json:"forced,omitempty"`
 	// Namespaces has what the namespaces of those pods ask for, once NamespacesRead.
 	Namespaces     map[string]Needs `json:"namespaces,omitempty"`
 	NamespacesRead bool             `json:"namespaces_read,omitempty"`
@@ -47,15 +51,6 @@ type Drain struct {
 	Addresses []string                `json:"addresses,omitempty"`
 }
 
-// Forcing is the deletion of a pod past a PDB.
-type Forcing struct {
-	Pod types.UID `json:"pod"`
-	At  time.Time `json:"at"`
-	// Version and Healthy are the PDB's resource version and its count of healthy pods just before.
-	Version string `json:"version,omitempty"`
-	Healthy int32  `json:"healthy,omitempty"`
-}
-
 // Needs are what a pod or a namespace asks for by its annotations.
 type Needs struct {
 	Timeout    time.Duration `json:"timeout_ns,omitempty"`
@@ -74,10 +69,11 @@ const (
 // Request is a way to make a pod stop.
 type Request string
 
-// A pod is evicted within its PDB, or deleted past it.
+// A pod is evicted within its PDB, or deleted past it. The deletion of one that has nothing to lose is a removal.
 const (
 	Eviction Request = "eviction"
 	Deletion Request = "deletion"
+	Removal  Request = "removal"
 )
 
 // Pod is the state of one pod that has to go.
@@ -85,6 +81,8 @@ type Pod struct {
 	// Name is namespace/name, and so is PDB, if exactly one covers the pod.
 	Name string `json:"name,omitempty"`
 	PDB  string `json:"pdb,omitempty"`
+	// Workload is the key of its controller's workload, if it has one.
+	Workload string `json:"workload,omitempty"`
 	// Round is how many of its predecessors were evicted from this node.
 	Round int `json:"round,omitempty"`
 
@@ -92,9 +90,12 @@ type Pod struct {
 	Clock  time.Time `json:"clock"`
 	Paused time.Time `json:"paused,omitzero"`
 
-	// Request may have taken effect, which has not been seen yet. Reason is why the pod was deleted.
+	// Request may have taken effect, which has not been seen yet. Reason is why the pod was not waited for any longer.
 	Request Request `json:"request,omitempty"`
 	Reason  string  `json:"reason,omitempty"`
+	// Harm is what its going costs, and Outage is set if it is its workload's last ready pod. Each counts once the pod is seen to stop.
+	Harm   report.Harm `json:"harm,omitzero"`
+	Outage Outage      `json:"outage,omitzero"`
 	// NoEffectSince is the first of the requests that were neither refused nor seen to take effect.
 	NoEffectSince time.Time `json:"no_effect_since,omitzero"`
 	// DeletingSince is the first deletion.
@@ -107,36 +108,15 @@ type Pod struct {
 	GivenUp bool `json:"given_up,omitempty"`
 }
 
-// NoteForced takes in the pods that have since been forced past the PDBs of this node's pods, and reports whether any was news.
-// A record that has no pods yet takes in those of every PDB.
-func (r *Record) NoteForced(forced map[string]Forcing) (changed bool) {
-	note := func(pdb string) {
-		if f := forced[pdb]; f.At.After(r.Drain.Forced[pdb].At) {
-			known := map[string]Forcing{}
-			maps.Copy(known, r.Drain.Forced)
-			known[pdb] = f
-			r.Drain.Forced, changed = known, true
-		}
-	}
-	for _, pod := range r.Drain.Pods {
-		note(pod.PDB)
-	}
-	if len(r.Drain.Pods) == 0 {
-		for pdb := range forced {
-			note(pdb)
-		}
-	}
-	return changed
-}
-
-// PauseEvictions stops the clocks of the pods that wait for a PDB. Nobody asks for their
-// eviction or sees the PDB's progress from then on, so that time is no reason to bypass it.
+// PauseEvictions stops the clocks of the pods that may wait for their workload. Nobody asks for
+// their eviction or sees its progress from then on, so that time is no reason to force them.
 func (r *Record) PauseEvictions(at time.Time) {
 	d := &r.Drain
 	d.Pods = maps.Clone(d.Pods)
 	for uid, pod := range d.Pods {
-		if pod.PDB != "" && pod.Stopping.IsZero() && pod.Paused.IsZero() {
-			pod.Clock, pod.Paused = change.Earliest(change.Latest(pod.Clock, d.PDBs[pod.PDB], r.Released), at), at
+		if pod.PDB+pod.Workload != "" && pod.Stopping.IsZero() && pod.Paused.IsZero() {
+			pod.Clock = change.Earliest(change.Latest(pod.Clock, d.Progress[pod.PDB], d.Progress[pod.Workload], r.Released), at)
+			pod.Paused = at
 			d.Pods[uid] = pod
 		}
 	}

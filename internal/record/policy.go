@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -11,11 +12,12 @@ import (
 
 // Policy is the settings that one departure runs under.
 type Policy struct {
-	Order         config.Order     `json:"order"`
-	OnFailure     config.OnFailure `json:"on_failure"`
-	DrainTimeout  time.Duration    `json:"drain_timeout_ns"`
-	VolumeTimeout time.Duration    `json:"volume_timeout_ns"`
-	PurgeTimeout  time.Duration    `json:"purge_timeout_ns"`
+	Order     config.Order     `json:"order"`
+	OnFailure config.OnFailure `json:"on_failure"`
+	// DrainTimeout is zero unless the user has set one.
+	DrainTimeout  time.Duration `json:"drain_timeout_ns"`
+	VolumeTimeout time.Duration `json:"volume_timeout_ns"`
+	PurgeTimeout  time.Duration `json:"purge_timeout_ns"`
 	// UnreachableTimeout, if set, is how long the API server may be away, in place of DrainTimeout.
 	UnreachableTimeout time.Duration `json:"unreachable_timeout_ns,omitempty"`
 	Surge              bool          `json:"surge,omitempty"`
@@ -31,6 +33,12 @@ type Policy struct {
 
 // IsZero reports whether the policy has yet to be set.
 func (p Policy) IsZero() bool { return p == Policy{} }
+
+// DefaultPatience is how long a pod that has asked for nothing is waited for, if it would suffer.
+const DefaultPatience = 15 * time.Minute
+
+// Patience is the timeout that the user has set, or else DefaultPatience.
+func (p Policy) Patience() time.Duration { return cmp.Or(p.DrainTimeout, DefaultPatience) }
 
 // controlPlaneTimeout is how long the API server may be away when a control-plane node leaves. If that is the
 // only one, Auto Scaling has taken it out of the API's load balancer already, and its successor waits for its volumes.
@@ -50,7 +58,7 @@ func (r *Record) SetPolicy(settings config.Settings, group hook.Group) {
 		MaxDrains: int(s.MaxDrains), MaxDrainsByTag: config.HasOwnMaxDrains(r.Tags),
 	}
 	if group.Tags.ControlPlane() {
-		r.Policy.UnreachableTimeout = min(controlPlaneTimeout, s.DrainTimeout)
+		r.Policy.UnreachableTimeout = min(controlPlaneTimeout, r.Policy.Patience())
 	}
 	if s.OnFailure == config.Abandon && r.Action.Hook != "" && group.Name != "" && !group.Retains {
 		r.Policy.OnFailure = config.Continue
@@ -68,7 +76,7 @@ func (r *Record) Warn(warning string) {
 func (p Policy) validate() error {
 	valid := (p.Order == config.Auto || p.Order == config.Sequential) &&
 		(p.OnFailure == config.Continue || p.OnFailure == config.Abandon) &&
-		min(p.DrainTimeout, p.VolumeTimeout, p.PurgeTimeout) >= time.Second && p.GateTimeout >= 0 && p.MaxDrains >= 0
+		min(p.Patience(), p.VolumeTimeout, p.PurgeTimeout) >= time.Second && p.GateTimeout >= 0 && p.MaxDrains >= 0
 	if !valid && !p.IsZero() {
 		return errors.New("its policy has a value that no setting can have")
 	}

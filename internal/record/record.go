@@ -65,6 +65,10 @@ type Record struct {
 	LabelWanted time.Time `json:"label_wanted,omitzero"`
 
 	Drain Drain `json:"drain,omitzero"`
+	// Outages are those that the drain has caused, and whose end has yet to be seen.
+	Outages []Outage `json:"outages,omitempty"`
+	// TeardownSince is since when the cluster is gone, or wants no instances, so that no replacement can come.
+	TeardownSince time.Time `json:"teardown_since,omitzero"`
 	// ELBFailingSince is when the calls to ELB that this instance waits for began to fail.
 	ELBFailingSince time.Time `json:"elb_failing_since,omitzero"`
 	// Scanned has the load balancers that have been read since the admission, and did not have the instance.

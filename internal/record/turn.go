@@ -58,7 +58,7 @@ func (r Record) DrainTurn() DrainTurn {
 		Listed: r.Drain.Listed, GaveUp: cmp.Or(r.Drain.OnlyCompletingSince, step.Ended), Moves: r.Drain.Moves,
 	}
 	if !step.Started.IsZero() {
-		turn.Until = change.Latest(step.Started, r.Drain.LastMove).Add(r.Policy.DrainTimeout)
+		turn.Until = change.Latest(step.Started, r.Drain.LastMove).Add(r.Policy.Patience())
 	}
 	return turn
 }
@@ -72,6 +72,6 @@ func (t DrainTurn) Outlasts(now time.Time) bool {
 // allowance is the longest that any of its pods asks for. It waits for half of the hook's time at least, or the limit would be void.
 func (r Record) LatestDrainTurn(allowance, reserve time.Duration) time.Time {
 	p, expires := r.Policy, cmp.Or(r.Expires, r.Admitted.Add(shortestGlobalTimeout))
-	needed := max(p.DrainTimeout, allowance) + 2*p.GateTimeout + p.VolumeTimeout + p.PurgeTimeout + reserve
+	needed := max(p.Patience(), allowance) + 2*p.GateTimeout + p.VolumeTimeout + p.PurgeTimeout + reserve
 	return expires.Add(-min(needed, expires.Sub(r.Admitted)/2))
 }

@@ -10,6 +10,7 @@ type Plan struct {
 	Pods      []PlannedPod      `json:"pods"`
 	Balancers []PlannedBalancer `json:"balancers"`
 	Warnings  []string          `json:"warnings,omitempty"`
+	Harm      []Harm            `json:"harm,omitempty"`
 	// EstimateSeconds assumes that pods use their whole grace period, and balancers their whole delay.
 	EstimateSeconds int `json:"estimate_seconds"`
 }

@@ -89,6 +89,7 @@ type Report struct {
 	Result   Result   `json:"result"`
 	Steps    []Step   `json:"steps"`
 	Warnings []string `json:"warnings,omitempty"`
+	Harm     []Harm   `json:"harm,omitempty"`
 	// Interrupted is when EC2 takes the instance whatever any hook says, if it has warned of that.
 	Interrupted time.Time `json:"interrupted,omitzero"`
 }
@@ -141,6 +142,7 @@ func (r Report) Faulty(s Step) bool {
 func (r Report) Clone() Report {
 	r.Steps = slices.Clone(r.Steps)
 	r.Warnings = slices.Clone(r.Warnings)
+	r.Harm = slices.Clone(r.Harm)
 	return r
 }
 

@@ -158,6 +158,9 @@ func (s Store) Archive(ctx context.Context, key Key, r record.Record, etag strin
 	if _, err := put(ctx, s, name, r, c); err != nil && !lostRace(err) {
 		return err
 	}
+	if err := s.keepForced(ctx, r.Drain.Forced); err != nil {
+		return err
+	}
 	if turn := r.DrainTurn(); turn.Outlasts(time.Now()) {
 		if _, err := put(ctx, s, turnKey(r.Action.Instance), turn, always); err != nil {
 			return err

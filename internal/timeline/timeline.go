@@ -189,6 +189,9 @@ func (d Departure) Trouble() string {
 			trouble = append(trouble, report.Count(len(s.Pods.Blocked), "pod")+" blocked")
 		}
 	}
+	for _, harm := range d.Harm {
+		trouble = append(trouble, harm.String())
+	}
 	return strings.Join(trouble, ", ")
 }
 

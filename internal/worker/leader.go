@@ -32,7 +32,7 @@ type leader struct {
 	// leased is false while it works from memory. leaseFailing and holdsFailing tell how the last calls for those went,
 	// and listed that the last listing of the bucket succeeded. deposed means that another invocation has the lease.
 	leased, leaseFailing, holdsFailing, listed, deposed bool
-	readsWarningsOnNodes                                bool
+	readsWarningsOnNodes, forcedRead                    bool
 	result                                              *Result
 
 	admissions

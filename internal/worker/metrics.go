@@ -69,29 +69,54 @@ func (w *Worker) audit(ctx context.Context) {
 
 // gauge measures what blocks the departures now.
 func (w *Worker) gauge(records iter.Seq[record.Record]) {
-	var (
-		blocked  int
-		soonest  time.Time
-		instance string
-	)
+	blocked := 0
+	var due, stalled earliest
 	for r := range records {
 		step := r.Report.Step(report.Drain)
-		if step.Status != report.Running || step.Pods == nil {
+		if step.Status != report.Running {
 			continue
 		}
-		blocked += len(step.Pods.Blocked)
+		pods := cmp.Or(step.Pods, &report.Pods{}).Blocked
+		blocked += len(pods)
 		if r.Held || !r.Action.Interrupted.IsZero() {
 			continue // its clocks stand still, or nobody can stop them
 		}
-		for _, pod := range step.Pods.Blocked {
-			// A pod that won't be forced fails the drain, at the earliest when the drain's timeout has passed.
-			if due := cmp.Or(pod.ForceAt, step.Started.Add(r.Policy.DrainTimeout)); soonest.IsZero() || due.Before(soonest) {
-				soonest, instance = due, r.Action.Instance
+		// A pod that won't be forced fails the drain when its time is up.
+		fails := r.Expires
+		if r.Policy.DrainTimeout > 0 || fails.IsZero() {
+			fails = step.Started.Add(r.Policy.Patience())
+		}
+		if since := r.Drain.UnreachableSince; !since.IsZero() {
+			stalled.add(since, r.Action.Instance)
+			due.add(r.Expires, r.Action.Instance)
+		}
+		for _, pod := range pods {
+			stalled.add(pod.StalledSince, r.Action.Instance)
+			if r.Policy.OnFailure == config.Abandon {
+				due.add(cmp.Or(pod.Deadline(), fails), r.Action.Instance)
+			} else {
+				due.add(pod.Deadline(), r.Action.Instance)
 			}
 		}
 	}
-	if w.Metrics.Blocked(blocked); !soonest.IsZero() {
-		w.Metrics.Due(instance, soonest)
+	w.Metrics.Blocked(blocked)
+	if !due.at.IsZero() {
+		w.Metrics.Due(due.instance, due.at)
+	}
+	if !stalled.at.IsZero() {
+		w.Metrics.Stalled(stalled.instance, stalled.at)
+	}
+}
+
+// earliest is the first of some times, and the instance that has it.
+type earliest struct {
+	at       time.Time
+	instance string
+}
+
+func (e *earliest) add(at time.Time, instance string) {
+	if !at.IsZero() && (e.at.IsZero() || at.Before(e.at)) {
+		*e = earliest{at, instance}
 	}
 }
 

@@ -52,6 +52,7 @@ func (l *leader) sync(invocation, work context.Context) (missed bool) {
 	}
 	l.cordonWaiting(work)
 	if l.listed {
+		l.readForced(work)
 		l.saveWaiting(work)
 	}
 	return missed || missedEvents
@@ -59,7 +60,6 @@ func (l *leader) sync(invocation, work context.Context) (missed bool) {
 
 // saveWaiting writes the records that have changed outside a turn. It leaves some to the next sync, so that the loop is not held up.
 func (l *leader) saveWaiting(ctx context.Context) {
-	l.passOnForced()
 	var jobs []*job
 	for _, j := range l.jobs {
 		if j.unsaved && j.turn == nil && j.etag != "" && len(jobs) < callsPerRenewal {
@@ -76,26 +76,14 @@ func (l *leader) saveWaiting(ctx context.Context) {
 	})...))
 }
 
-// passOnForced copies which pods were forced into the waiting records, since the departures that forced them may end before a hand-over.
-// A drain that has yet to begin may meet any PDB, and so needs them all. One such record is enough, because the next worker reads every record.
-func (l *leader) passOnForced() {
-	forced := l.Cluster.Forced()
-	if len(forced) == 0 {
+// readForced takes in the pods that were forced in departures which have ended. It is read once, since only the leader adds to it.
+func (l *leader) readForced(ctx context.Context) {
+	if l.forcedRead || len(l.jobs)+len(l.pending) == 0 {
 		return
 	}
-	var notBegun *job
-	for _, j := range l.jobs {
-		switch {
-		case j.turn != nil:
-		case len(j.record.Drain.Pods) > 0:
-			j.unsaved = j.record.NoteForced(forced) || j.unsaved
-		case !j.record.Finished() && (notBegun == nil || j.key > notBegun.key):
-			notBegun = j
-		}
-	}
-	if notBegun != nil && notBegun.record.NoteForced(forced) {
-		notBegun.unsaved = true
-	}
+	forced, err := l.Store.Forced(ctx)
+	l.forcedRead = !l.failed(err) || errors.Is(err, store.ErrUnreadable)
+	l.Cluster.Workloads.NoteForced(forced)
 }
 
 // saveRecord returns the ETag for the next save.
@@ -188,7 +176,7 @@ func (l *leader) load(ctx context.Context, keys []store.Key) (missed bool) {
 func (l *leader) enqueue(j *job, cordon earlyCordon) {
 	j.since, j.cordon, l.jobs[j.key.Instance()] = time.Now(), cordon, j
 	l.applyWarning(j)
-	l.Cluster.NoteForced(j.record.Drain.Forced)
+	l.Cluster.Workloads.NoteForced(j.record.Drain.Forced)
 	switch {
 	case j.record.Starts > 0:
 	case j.record.Waiting():

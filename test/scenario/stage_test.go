@@ -69,7 +69,7 @@ func TestMain(m *testing.M) {
 		template.UseModule(tofu, *modulePath)
 	}
 	if *useControlPlane {
-		if controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml", "../../rbac/delete-node.yaml", "../../rbac/surge.yaml", "testdata/machine-crd.yaml"); err != nil {
+		if controlPlane, err = controlplane.Start(context.Background(), "../../rbac.yaml", "../../rbac/delete-node.yaml", "testdata/machine-crd.yaml"); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}

@@ -123,7 +123,7 @@ locals {
     },
     {
       Action   = ["s3:GetObject", "s3:PutObject"]
-      Resource = formatlist("${local.bucket}/%s", ["cluster.json", "cache/*"])
+      Resource = formatlist("${local.bucket}/%s", ["cluster.json", "state.json", "cache/*"])
     },
     {
       Action   = ["s3:PutObject"]

@@ -1,0 +1,53 @@
+package departure
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// undoTimeout bounds the tries to undo the surges of a departure that is called off, and lastUndoTimeout those of a run that is being stopped.
+const undoTimeout, lastUndoTimeout = 15 * time.Minute, 5 * time.Second
+
+// undoSurges leaves no pod without an owner, on an instance that lives on. On one that is being
+// terminated, the ReplicaSet would take the doomed pod back and might delete its replacement. It reports false if ctx has cut it short.
+func (d *Departure) undoSurges(ctx context.Context, timeout time.Duration, result report.Result) bool {
+	s := d.snapshot()
+	mayHaveSurged := s.Report.Node != "" && (d.resumed || !s.Drain.Listed.IsZero())
+	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || s.dead() || result == report.Continue || result == report.Interrupted {
+		return true
+	}
+	trying, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	err := retry.Do(trying, d.log(), "undoing surges", func(trying context.Context) error {
+		if result == report.Closed {
+			group, err := d.shared.Groups.Get(trying, s.Action.Group)
+			if err != nil || isTerminating(group, s.Action.Instance) {
+				return err
+			}
+		}
+		err := d.shared.Clients.Cluster.Do(trying, func(client *kube.Client) error { return workload.UndoSurges(trying, client, s.Report.Node) })
+		if kube.Denied(err) || kube.Gone(err) {
+			return retry.Final(err)
+		}
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		d.warn("a surged pod may be left without its ReplicaSet: run offramp drain --undo: " + err.Error())
+	}
+	return err == nil || ctx.Err() == nil
+}
+
+func isTerminating(group *hook.Group, instance string) bool {
+	if group == nil {
+		return true
+	}
+	state := group.States[instance]
+	return state == "" || strings.HasPrefix(state, "Terminat") && !strings.HasSuffix(state, "Retained")
+}

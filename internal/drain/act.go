@@ -1,0 +1,272 @@
+package drain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// This file carries out decisions. Each request is counted against the pod's workload and its
+// PDB before it is sent, so that no other drain decides as if it had not been.
+
+// act returns when to look at the pod again, if it has had to wait for its PDB's turn.
+func (r *run) act(ctx context.Context, t *tracked, p podState, d decision, pdbsWatched bool) (again time.Time) {
+	switch d.action {
+	case surge:
+		r.surge(ctx, t)
+	case withdraw, evict:
+		if !r.evict(ctx, t, p, d, pdbsWatched) {
+			return p.now.Add(statusLag)
+		}
+	case force:
+		r.force(ctx, t, p, d)
+	default:
+	}
+	return time.Time{}
+}
+
+func (r *run) surge(ctx context.Context, t *tracked) {
+	pod := workload.Pod{Namespace: t.Namespace, Name: t.Name, UID: t.UID, Owner: t.owner, Hash: t.labels[appsv1.DefaultDeploymentUniqueLabelKey]}
+	own := t.own
+	available := own.StartSurge(t.UID)
+	t.inFlight = true
+	r.enqueue(func() func() {
+		a := r.node.cluster.evictions.do(ctx, func() answer {
+			return answer{err: workload.Surge(ctx, r.node.client, pod, available)}
+		})
+		if a.err != nil {
+			own.Release(pod.UID) // if it has taken effect all the same, the watch shows that
+		}
+		return func() {
+			t.inFlight = false
+			switch {
+			case kube.Refused(a.err), kube.WebhookDown(a.err), errors.Is(a.err, workload.ErrLabelKept):
+				t.noSurge = "its label pod-template-hash can't be taken off: " + a.err.Error()
+			case a.err != nil:
+				t.count++
+				t.surgeAt = time.Now().Add(a.pause(t.count, true))
+			}
+		}
+	})
+}
+
+// evict sends an eviction or a withdrawal, and reports false if another pod has the PDB's turn.
+func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision, pdbsWatched bool) bool {
+	pod, pdbs, turns := t.Pod, t.pdbs, &r.node.cluster.pdbTurns
+	if len(pdbs) == 1 && !turns.take(pdbs[0], pod, p.options.ShortenGrace) {
+		return false
+	}
+	settle := t.reserve(d.risk.harms() && !p.options.kubeletDown())
+	before := t.state
+	t.asked = t.circumstances()
+	t.state.Harm = cmp.Or(p.harm(d.risk), before.Harm)
+	if d.action == evict {
+		r.noteRequest(t, p, record.Eviction, "")
+	}
+	r.noteSurgeGivenUp(t, p)
+	r.keepForced(t.workloads)
+	mustSave := t.state.Outage != record.Outage{} || t.state.Harm != report.Harm{}
+	if mustSave {
+		r.saveProgress()
+	}
+	t.inFlight = true
+	r.enqueue(func() func() {
+		if mustSave { // no crash may make harm pass for a clean departure
+			r.Save(ctx)
+		}
+		ctx := ctx
+		if last := p.lastCall(); p.options.Force && p.now.Before(last) { // the pod is deleted then
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithDeadline(ctx, last)
+			defer cancel()
+		}
+		a := r.node.cluster.evictions.do(ctx, func() answer {
+			if d.action == withdraw {
+				return r.node.withdraw(ctx, pod, pdbs)
+			}
+			return interpret("evicted", r.node.evict(ctx, pod, p.grace(evict), false), pdbs)
+		})
+		settle(a.mayHaveEffect())
+		if len(pdbs) == 1 {
+			turns.giveBack(pdbs[0], pod, a)
+		}
+		return func() { r.answered(t, d.action, a, before, pdbsWatched) }
+	})
+	return true
+}
+
+func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
+	settle := t.reserve(t.idle == "")
+	pod, before, workloads := t.Pod, t.state, t.workloads
+	if t.idle != "" {
+		r.noteRequest(t, p, record.Removal, t.idle+", and "+d.reason)
+	} else {
+		r.noteRequest(t, p, record.Deletion, cmp.Or(before.Reason, d.reason))
+	}
+	r.noteSurgeGivenUp(t, p)
+	r.keepForced(t.workloads)
+	r.saveProgress() // the check stores it, so that no crash makes the workload's next pod follow at once
+	t.inFlight = true
+	r.async(func() func() { // the pods that are forced together share one check
+		a := r.node.cluster.deletions.do(ctx, func() answer {
+			if err := r.CheckForce(ctx, change.Due(p.latestStart(), p.now)); err != nil {
+				r.Log.Debug("not deleting a blocked pod yet", "pod", pod.String(), "error", err)
+				return answer{verdict: postponed}
+			}
+			if err := r.node.markDisrupted(ctx, pod); err != nil {
+				r.Log.Debug("could not set the DisruptionTarget condition", "pod", pod.String(), "error", err)
+			}
+			return interpret("deleted", r.node.delete(ctx, pod, p.grace(force)), nil)
+		})
+		settle(a.mayHaveEffect())
+		return func() {
+			r.keepForced(workloads)
+			r.answered(t, force, a, before, true)
+		}
+	})
+}
+
+// reserve counts a ready pod as gone. If it is forced, its workloads let no other follow until they have recovered.
+// The caller must call settle, and say whether its request may have had an effect.
+func (t *tracked) reserve(forced bool) (settle func(mayHaveEffect bool)) {
+	uid := t.UID
+	var settles []func(bool)
+	for _, w := range t.workloads {
+		switch {
+		case !t.ready:
+		case forced:
+			settles = append(settles, w.Force(uid))
+		case w == t.own:
+			w.Reserve(uid)
+			settles = append(settles, func(mayHaveEffect bool) {
+				if !mayHaveEffect {
+					w.Release(uid)
+				}
+			})
+		}
+	}
+	return func(mayHaveEffect bool) {
+		for _, settle := range settles {
+			settle(mayHaveEffect)
+		}
+	}
+}
+
+// noteRequest records a request that may make the pod stop, and what that would cost.
+func (r *run) noteRequest(t *tracked, p podState, request record.Request, reason string) {
+	t.state.Request = request
+	t.state.Reason = reason
+	t.state.Outage = record.Outage{}
+	if p.isLastReady() && !p.options.kubeletDown() {
+		t.state.Outage = record.Outage{Workload: t.workload, Selector: workload.AppSelector(t.labels), Began: p.now.UTC()}
+	}
+	if request == record.Eviction {
+		t.grace = p.grace(evict)
+	} else {
+		t.grace = p.grace(force)
+	}
+	if t.owner.UID != "" {
+		r.State.Rounds[t.owner.UID] = max(r.State.Rounds[t.owner.UID], t.state.Round+1)
+	}
+}
+
+// noteSurged lists a pod as surged, once the watch shows that it is.
+func (r *run) noteSurged(t *tracked) {
+	name := t.String()
+	if t.surged && !slices.Contains(r.Report.Surged, name) && !r.listedAsNotSurged(name) {
+		r.Report.Surged = append(r.Report.Surged, name)
+	}
+}
+
+// noteSurgeGivenUp says why a Deployment's pod goes with no replacement ready.
+func (r *run) noteSurgeGivenUp(t *tracked, p podState) {
+	name := t.String()
+	if !p.wantsSurge() || !t.ready || p.workload.Replaced || p.workload.Reserved || p.protected() || p.options.kubeletDown() || r.listedAsNotSurged(name) {
+		return
+	}
+	if reason := p.noSurge(); reason != "" {
+		r.Report.Surged = slices.DeleteFunc(r.Report.Surged, func(other string) bool { return other == name })
+		r.Report.NotSurged = append(r.Report.NotSurged, report.Pod{Name: name, Reason: reason, Unready: t.unready})
+	}
+}
+
+func (r *run) listedAsNotSurged(name string) bool {
+	return slices.ContainsFunc(r.Report.NotSurged, func(p report.Pod) bool { return p.Name == name })
+}
+
+func (r *run) answered(t *tracked, what action, a answer, before record.Pod, pdbsWatched bool) {
+	now := time.Now()
+	t.inFlight = false
+	if !a.mayHaveEffect() {
+		t.state.Request, t.state.Reason = before.Request, before.Reason
+		t.state.Harm, t.state.Outage = before.Harm, before.Outage
+	}
+	if a.verdict == refused || a.verdict == refusedByPDB {
+		t.state.Harm = report.Harm{} // that of a withdrawal which has come to nothing
+	}
+	t.count++
+	t.evictAt = now.Add(a.pause(t.count, pdbsWatched))
+	if what == force {
+		t.deleteAt = t.evictAt
+	}
+	switch {
+	case a.verdict == postponed:
+		return
+	case a.verdict == withdrawn:
+		t.attempts = attempts{evictAt: t.evictAt, noSurge: t.noSurge, withdrawals: t.withdrawals + 1, withdrawnSince: t.withdrawnSince}
+		if kube.Refused(a.err) || kube.WebhookDown(a.err) {
+			t.withdrawals, t.evictAt = maxWithdrawals, now
+			r.Warn("pods are evicted while their Services still send them traffic, since their status can't be patched: apply rbac.yaml")
+		}
+		return
+	case what == force:
+		t.deletingSince = cmp.Or(t.deletingSince, now)
+		t.deletionRefused = a.verdict == refused
+	default:
+		t.evicted = true
+	}
+	switch a.verdict {
+	case refused, refusedByPDB:
+		t.refused, t.reason, t.noEffectSince = true, a.reason, time.Time{}
+		t.refusedByPDB = a.verdict == refusedByPDB || what == force && t.refusedByPDB
+		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.node.cluster.pdbTurns.hasBeenOpen(t.pdbs[0]) {
+			t.reason += "; " + neverAllows
+		}
+		return
+	case failed:
+		if !r.loggedFailure {
+			r.loggedFailure = true
+			r.Log.Warn("an eviction failed", "pod", t.String(), "error", a.reason)
+		}
+		if !t.refused { // a failure does not take back a refusal
+			t.reason = a.reason
+		}
+	default:
+		// The reply is not believed: a webhook can turn an eviction into a dry run.
+		t.refused, t.refusedByPDB, t.reason = false, what == force && t.refusedByPDB, a.reason
+	}
+	t.noEffectSince = cmp.Or(t.noEffectSince, now)
+}
+
+// slots has a place for each request that all drains together may have in flight.
+type slots chan struct{}
+
+func (s slots) do(ctx context.Context, request func() answer) answer {
+	select {
+	case s <- struct{}{}:
+		defer func() { <-s }()
+		return request()
+	case <-ctx.Done():
+		return answer{verdict: postponed, err: ctx.Err()}
+	}
+}

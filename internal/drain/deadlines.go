@@ -1,0 +1,204 @@
+package drain
+
+import (
+	"time"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// This file says when a pod's time is up.
+
+const (
+	// statusLag is how long a workload gets to show that one of its pods has been forced.
+	statusLag = 5 * time.Second
+	// A warning comes a sixteenth of the wait ahead, but at least shortestWarningTime, unless half of the wait is less.
+	warningShare, shortestWarningTime = 16, 5 * time.Minute
+)
+
+// queue is one of the pod's workloads. Across all nodes, it gives up one ready pod at a time that it can't spare.
+type queue struct {
+	workload.Standing
+	// shut means that it is a PDB's, which has been open and is not now. Its operator is waiting for more than readiness.
+	shut bool
+}
+
+// recoveredAt is when the next pod may follow the last that was forced, since the workload is as healthy as before. It is zero while it is not.
+func (q queue) recoveredAt() time.Time {
+	if !q.Recovered || q.shut {
+		return time.Time{}
+	}
+	return q.Forced.At.Add(statusLag)
+}
+
+// nextAt is when the next pod may follow: on recovery, or after a further timeout.
+func (q queue) nextAt(timeout time.Duration) time.Time {
+	if q.Forced.At.IsZero() {
+		return time.Time{}
+	}
+	return change.Earliest(q.recoveredAt(), q.Forced.At.Add(max(timeout, statusLag)))
+}
+
+// plannedAt is when the next pod must go for all that are departing to go one by one before latest. Each gets the default
+// patience to be replaced, if that fits after earliest. A workload that keeps moving fast enough never reaches this time.
+func (q queue) plannedAt(earliest, latest time.Time) time.Time {
+	start := change.Latest(earliest, latest.Add(-time.Duration(q.Departing-1)*record.DefaultPatience))
+	last := change.Latest(q.Progress, q.Forced.At)
+	if last.IsZero() {
+		return start
+	}
+	next := last.Add(latest.Sub(last) / time.Duration(q.Departing))
+	if q.Forced.At.After(q.Progress) {
+		next = change.Earliest(next, q.recoveredAt())
+	}
+	return change.Latest(start, next)
+}
+
+// halfway is the earliest that the deadline makes any pod go.
+func (p podState) halfway() time.Time { return p.began.Add(p.options.Deadline.Sub(p.began) / 2) }
+
+// latestStart is when the pod must begin to stop in order to end before the deadline.
+func (p podState) latestStart() time.Time {
+	if p.options.Deadline.IsZero() {
+		return time.Time{}
+	}
+	return change.Latest(p.options.Deadline.Add(-p.pod.Grace-kubeletMargin), p.halfway())
+}
+
+// lastCall is when a pod that has not begun to stop counts as blocked, whatever has become of its evictions.
+func (p podState) lastCall() time.Time {
+	if p.options.Deadline.IsZero() {
+		return time.Time{}
+	}
+	return change.Latest(p.latestStart(), p.firstSeen).Add(effectTime)
+}
+
+// plannedAt is latestStart, brought forward so that the pod's workloads don't lose all their pods at once. A Spot instance has no time for that.
+func (p podState) plannedAt() time.Time {
+	latest := p.latestStart()
+	if latest.IsZero() || p.options.ShortenGrace {
+		return latest
+	}
+	at := latest
+	for _, q := range p.queues {
+		at = change.Earliest(at, q.plannedAt(p.halfway(), latest))
+	}
+	return at
+}
+
+// stopsWaitingAt is when the pod goes ahead without its prerequisite. One that has stayed for others still needs its own time to move.
+func (p podState) stopsWaitingAt() time.Time {
+	if p.waitsFor.kind != lowerPriorities || p.options.ShortenGrace || p.options.Deadline.IsZero() {
+		return p.latestStart()
+	}
+	return change.Latest(p.plannedAt().Add(-record.DefaultPatience), p.halfway())
+}
+
+// patienceEnds is when a pod is evicted despite the risk.
+func (p podState) patienceEnds(risk risk) time.Time {
+	ends := change.Latest(p.clock, p.progress).Add(p.options.patience())
+	if !risk.harms() && p.options.Timeout > 0 { // leave half of the user's timeout to the eviction
+		ends = ends.Add(-p.options.Timeout / 2)
+	}
+	if risk.harms() && p.workload != nil {
+		// If the workload had already lost a pod for good when its last was made to go, to wait for each of the rest would save nothing.
+		if q := (queue{Standing: *p.workload}); int(q.Forced.Healthy) >= q.Best {
+			ends = change.Latest(ends, q.nextAt(p.options.patience()))
+		}
+	}
+	ends = change.Latest(ends, p.catchUpEnds)
+	if p.options.Deadline.IsZero() {
+		return ends
+	}
+	return change.Earliest(ends, p.plannedAt(), p.latestStart().Add(-effectTime)) // which leaves time to withdraw it
+}
+
+// timeoutEnds is when a blocked pod's own timeout is up. That is a grace period early, so that it has gone by
+// then, but not before half-time. A job gets the whole timeout, and so does a workload for each step of its progress.
+func (p podState) timeoutEnds() time.Time {
+	limit := p.options.limit()
+	if p.pod.completing() {
+		return p.clock.Add(limit)
+	}
+	return change.Latest(p.clock.Add(max(limit-p.pod.Grace, limit/2)), p.progress.Add(limit))
+}
+
+// teardownEnds is zero for a pod that an annotation protects, since that can end by itself.
+func (p podState) teardownEnds() time.Time {
+	if p.protected() {
+		return time.Time{}
+	}
+	return p.options.teardownEnds(change.Latest(p.clock, p.progress))
+}
+
+// dueAt is when a blocked pod would be forced, if no other pod of its workloads had been. It is zero if it may not be.
+func (p podState) dueAt() time.Time {
+	switch {
+	case !p.options.Force || p.options.Held:
+		return time.Time{}
+	case p.pod.idle != "":
+		return p.clock
+	}
+	return change.Earliest(p.timeoutEnds(), p.teardownEnds(), p.plannedAt())
+}
+
+// forceAt is when a blocked pod is deleted. Only the deadline and a teardown put it
+// ahead of its workload's recovery, and nothing puts it ahead of its warning.
+func (p podState) forceAt() time.Time {
+	if due := p.dueAt(); due.IsZero() || p.pod.idle != "" {
+		return due
+	}
+	at := p.timeoutEnds()
+	for _, q := range p.queues {
+		at = change.Latest(at, q.nextAt(p.options.limit()))
+	}
+	at = change.Latest(change.Earliest(at, p.teardownEnds(), p.plannedAt()), p.noForceBefore)
+	return change.Latest(change.Earliest(at, p.latestStart()), p.leadEnds)
+}
+
+// giveUpAt is when a blocked pod is left on the node. Where it may be forced, that is tried first.
+func (p podState) giveUpAt() time.Time {
+	a := p.attempts
+	timeout := change.Earliest(change.Latest(p.clock, p.progress).Add(p.options.limit()), p.teardownEnds())
+	if p.pod.idle != "" {
+		timeout = p.clock
+	}
+	timeout = change.Latest(timeout, p.noForceBefore)
+	switch {
+	case p.options.Held, p.options.Force && (a.deletingSince.IsZero() || a.deleteAt.IsZero()): // each invocation tries
+		return time.Time{}
+	case p.options.Force && a.deletionRefused:
+		return change.Latest(timeout, a.deletingSince.Add(noEffectTimeout))
+	case p.options.Force: // deletions that only fail get as long as an API server that is away
+		return change.Latest(timeout, a.deletingSince.Add(max(noEffectTimeout, p.options.limit())))
+	}
+	return timeout
+}
+
+// WarningTime is when to warn of a deadline for a wait that began at since.
+func WarningTime(since, deadline time.Time) time.Time {
+	span := deadline.Sub(since)
+	ahead := min(max(shortestWarningTime, span/warningShare), span/2)
+	return deadline.Add(-max(ahead, notify.LeadTime))
+}
+
+// killAt is when the kubelet kills a terminating pod, at the latest.
+func (p podState) killAt() time.Time { return p.stopping.Add(p.pod.deletionGrace) }
+
+// grace is the pod's grace period, cut to fit. A cut never leaves zero, which
+// would free the pod's name while its processes still run.
+func (p podState) grace(what action) time.Duration {
+	grace := p.pod.Grace
+	switch {
+	case what == force:
+		grace = min(grace, p.options.limit()/2)
+	case !p.options.ShortenGrace:
+		return grace
+	}
+	if !p.options.Deadline.IsZero() {
+		grace = min(grace, p.options.Deadline.Sub(p.now)-time.Second)
+	}
+	return max(grace, time.Second)
+}

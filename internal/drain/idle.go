@@ -1,0 +1,52 @@
+package drain
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// sidecars are the containers that service meshes and Vault add to a pod. They run on when its work has ended or has crashed.
+var sidecars = []string{"istio-proxy", "linkerd-proxy", "vault-agent"}
+
+// whyIdle says why a pod has nothing to lose, or is empty if it has.
+func whyIdle(p *corev1.Pod) string {
+	if workload.IsReady(p) {
+		return ""
+	}
+	var crashing, running, begun bool
+	work, ended := 0, 0
+	for _, c := range ownContainers(p) {
+		crashing = crashing || c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff"
+		running = running || c.State.Running != nil
+		begun = begun || c.State.Terminated != nil
+		work++
+		if end := c.State.Terminated; end != nil && (end.ExitCode == 0 || p.Spec.RestartPolicy == corev1.RestartPolicyNever) {
+			ended++
+		}
+	}
+	owner := workload.Controller(p)
+	switch {
+	// A database may be at work beside an exporter that crashes. A ReplicaSet's pod that is not ready serves nobody.
+	case crashing && (!running || owner != nil && owner.Kind == workload.ReplicaSet):
+		return "only crashes"
+	case running:
+		return ""
+	case p.Status.Phase == corev1.PodRunning && workload.RunsToCompletion(p) && work > 0 && ended == work:
+		return "has ended its work"
+	case (p.Status.Phase == corev1.PodPending || p.Status.Phase == "") && (!begun || workload.IsFailing(p)):
+		return "has never started"
+	}
+	return ""
+}
+
+// ownContainers returns the statuses of the pod's containers and init containers, without its sidecars.
+func ownContainers(p *corev1.Pod) []corev1.ContainerStatus {
+	return slices.DeleteFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), func(status corev1.ContainerStatus) bool {
+		return slices.Contains(sidecars, status.Name) || slices.ContainsFunc(p.Spec.InitContainers, func(c corev1.Container) bool {
+			return c.Name == status.Name && c.RestartPolicy != nil
+		})
+	})
+}

@@ -1,0 +1,190 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// podState gathers what decide needs, and keeps the pod's clock.
+func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs kube.View[pdb], now time.Time) podState {
+	t.pdbs = covering(pdbs.Items, t.Pod)
+	if len(t.pdbs) == 1 {
+		t.state.PDB = t.pdbs[0].String()
+		r.node.cluster.pdbTurns.observe(t.pdbs[0])
+	} else if pdbs.Synced {
+		t.state.PDB = ""
+	}
+	p := podState{
+		pod: t.Pod, attempts: t.attempts, options: options, waitsFor: waitsFor, underPDB: len(t.pdbs) > 0, capacity: r.capacity,
+		began: r.Began, firstSeen: t.firstSeen, now: now, stopping: t.state.Stopping, unknownSince: r.State.UnknownSince,
+		catchUpEnds: r.catchUpEnds, noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)), leadEnds: t.told.leadEnds(options.Deadline, now),
+	}
+	p.capacity.hasNode = t.hasNode
+	p.keptByPDB = pdbs.Synced && len(t.pdbs) == 1 && t.pdbs[0].allowed == 0
+	t.workloads, t.movedAt, t.unready, t.unreadyKnown = map[string]*workload.Workload{}, time.Time{}, nil, true
+	if !options.Dead {
+		r.readWorkloads(t, &p)
+		r.keepForced(t.workloads)
+	}
+
+	restarted := options.Released
+	if options.Held {
+		restarted = now
+	}
+	paused := options.Held || options.Unreachable || waitsFor.kind != nothing && !t.Terminating
+	if paused || !t.state.Paused.IsZero() { // progress from before a pause must not count as time that has run
+		restarted = change.Latest(restarted, change.Earliest(p.progress, now))
+	}
+	p.clock = runClock(&t.state, paused, restarted, now)
+
+	if t.refused && t.asked != t.circumstances() {
+		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbTurns.allows(t.pdbs[0]))
+	}
+	if t.refusedByPDB && pdbs.Synced && t.evicted { // while the PDB is moving, its watch says when to ask
+		p.attempts.evictAt = change.Latest(t.evictAt, after(t.movedAt, slowestStep))
+	}
+	return p
+}
+
+// readWorkloads adds the workload of the pod's controller and, once the pod is blocked, those of its PDBs.
+// Progress counts for the pod only where it is waiting for that workload.
+func (r *run) readWorkloads(t *tracked, p *podState) {
+	add := func(ref record.WorkloadRef, selector string, awaited bool) (*workload.Workload, workload.Standing) {
+		key := ref.Key()
+		past := r.State.Workloads[key]
+		if past.Progress = r.State.Progress[key]; past.Progress.After(r.started) { // the watch tells whether that pod is still stopping
+			past.Progress = r.started
+		}
+		w := r.follower.Follow(ref, selector, past)
+		s := w.Standing(t.UID, p.now)
+		r.keep(key, s)
+		t.workloads[key] = w
+		if awaited {
+			p.progress = change.Latest(p.progress, s.Progress)
+			t.movedAt = change.Latest(t.movedAt, s.MovedAt)
+			t.unready = s.Unready
+			t.unreadyKnown = s.Known || s.Err != nil
+		}
+		return w, s
+	}
+
+	if t.workload.Kind != "" {
+		var s workload.Standing
+		t.own, s = add(t.workload, workload.AppSelector(t.labels), !p.protected() && !t.Terminating)
+		t.state.Workload = t.workload.Key()
+		p.workload = &s
+		p.queues = append(p.queues, queue{Standing: s})
+		if s.Forbidden != nil && !r.warnedOfWorkloads {
+			r.warnedOfWorkloads = true
+			r.Warn("no pod is replaced before it goes, since its controller can't be read: apply rbac.yaml: " + s.Forbidden.Error())
+		}
+	}
+	if !p.blocked() || t.Terminating {
+		return
+	}
+	for _, b := range t.guardingPDBs() {
+		w, s := add(b.workload(), b.selector.String(), t.refusedByPDB)
+		if r.node.cluster.pdbTurns.hasBeenOpen(b) {
+			w.NoteOpen()
+			s.Opened = true
+		}
+		p.queues = append(p.queues, queue{Standing: s, shut: s.Opened && b.allowed == 0})
+	}
+	if !t.ready { // only ready pods are forced one at a time
+		p.queues = nil
+	}
+}
+
+// keep stores what a hand-over must not lose of a workload.
+func (r *run) keep(key string, s workload.Standing) {
+	if !s.Progress.IsZero() {
+		r.State.Progress[key] = s.Progress
+	}
+	s.Progress = time.Time{}
+	r.State.Workloads[key] = s.Workload
+}
+
+// keepForced stores the last pod that each of the workloads has had forced. That stays to the end of the departure.
+func (r *run) keepForced(workloads map[string]*workload.Workload) {
+	for key, w := range workloads {
+		if forced := w.LastForced(); forced.At.IsZero() {
+			delete(r.State.Forced, key)
+		} else {
+			r.State.Forced[key] = forced
+		}
+	}
+}
+
+// forgetWorkloads stops following those that no pod which is left belongs to.
+func (r *run) forgetWorkloads(leaving []*tracked) {
+	wanted := map[string]bool{}
+	for _, t := range leaving {
+		wanted[t.state.Workload] = true
+		for _, b := range t.guardingPDBs() {
+			wanted[b.String()] = true
+		}
+	}
+	r.follower.Keep(func(key string) bool { return wanted[key] })
+	maps.DeleteFunc(r.State.Workloads, func(key string, _ record.Workload) bool { return !wanted[key] })
+}
+
+// guardingPDBs returns the PDBs that forcing the pod would bypass. While they can't be read, it has
+// only the name that was last known, or else one that stands for all of the namespace's.
+func (t *tracked) guardingPDBs() []pdb {
+	switch {
+	case len(t.pdbs) > 0:
+		return t.pdbs
+	case t.state.PDB != "":
+		return []pdb{unreadPDB(t.Pod, strings.TrimPrefix(t.state.PDB, t.Namespace+"/"))}
+	case t.refusedByPDB:
+		return []pdb{unreadPDB(t.Pod, "*")}
+	}
+	return nil
+}
+
+// evictionAwaited returns until when a pod that its PDB has refused is not forced, because that PDB now allows an eviction.
+// The last refusal is out of date then, even if the next request fails. It is zero while the PDB allows none.
+func (t *tracked) evictionAwaited(now time.Time) time.Time {
+	if !t.refusedByPDB || len(t.pdbs) != 1 || t.pdbs[0].allowed == 0 {
+		t.allowedSince = time.Time{}
+		return time.Time{}
+	}
+	t.allowedSince = cmp.Or(t.allowedSince, now)
+	return t.allowedSince.Add(noEffectTimeout)
+}
+
+// circumstances sums up what the answer to an eviction depends on, as far as that can be seen.
+func (t *tracked) circumstances() string {
+	s := fmt.Sprint(t.serving())
+	for _, b := range t.pdbs {
+		s += " " + b.version
+	}
+	return s
+}
+
+// runClock returns the time from which the pod's timeout counts. Time in which the pod is
+// paused does not count, however often that happens, and nor does any time before restarted.
+func runClock(p *record.Pod, paused bool, restarted, now time.Time) time.Time {
+	if p.Paused.IsZero() {
+		if !paused {
+			return change.Latest(p.Clock, restarted)
+		}
+		p.Clock, p.Paused = change.Earliest(change.Latest(p.Clock, restarted), now), now
+	}
+	if restarted.After(p.Paused) {
+		p.Clock = p.Paused
+	}
+	start := p.Clock.Add(now.Sub(p.Paused))
+	if !paused {
+		p.Clock, p.Paused = start, time.Time{}
+	}
+	return change.Latest(start, restarted)
+}

@@ -1,0 +1,67 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/text"
+)
+
+const (
+	stateKey = "state.json"
+	// forcedMemory is the longest timeout that a pod can have. An earlier forcing delays no other.
+	forcedMemory = 48 * time.Hour
+)
+
+// state is what outlasts the departures that it comes from.
+type state struct {
+	Version int `json:"version"`
+	// Forced has each workload's last forced pod, by the workload's key.
+	Forced map[string]record.Forcing `json:"forced"`
+}
+
+// Forced returns the last pod that each workload has had forced, in departures that have ended.
+func (s Store) Forced(ctx context.Context) (map[string]record.Forcing, error) {
+	found, _, err := s.state(ctx)
+	return found.Forced, err
+}
+
+func (s Store) state(ctx context.Context) (found state, c condition, err error) {
+	body, etag, err := s.get(ctx, stateKey)
+	switch {
+	case errors.Is(err, ErrMissing):
+		return state{Version: 1}, absent, nil
+	case err != nil:
+		return state{}, c, err
+	case json.Unmarshal(text.UTF8(body), &found) != nil || found.Version != 1:
+		return state{}, c, fmt.Errorf("%s: %w", stateKey, ErrUnreadable)
+	}
+	return found, condition(etag), nil
+}
+
+// keepForced adds a departure's forced pods to the state. One that can't be read is left as it is.
+func (s Store) keepForced(ctx context.Context, forced map[string]record.Forcing) error {
+	if len(forced) == 0 {
+		return nil
+	}
+	found, c, err := s.state(ctx)
+	if errors.Is(err, ErrUnreadable) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	merged := maps.Clone(forced)
+	record.MergeForced(merged, found.Forced)
+	maps.DeleteFunc(merged, func(_ string, f record.Forcing) bool { return time.Since(f.At) > forcedMemory })
+	if maps.EqualFunc(merged, found.Forced, func(a, b record.Forcing) bool { return a.At.Equal(b.At) }) {
+		return nil
+	}
+	_, err = put(ctx, s, stateKey, state{Version: 1, Forced: merged}, c)
+	return err
+}

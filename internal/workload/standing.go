@@ -1,0 +1,197 @@
+package workload
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/record"
+)
+
+const (
+	// CreationTime is how long a controller gets to create a pod in place of one that has gone.
+	CreationTime = 10 * time.Second
+	// mostUnready is how many pods are named.
+	mostUnready = 3
+)
+
+// Standing is how a workload stands, as one of its pods sees it.
+type Standing struct {
+	Spec
+	record.Workload
+	// Known is false until the controller and the pods have been read, and while the pods can't be. Err then says why, if a read has failed.
+	Known bool
+	Err   error
+
+	// Replicas is how many pods it wants, and Floor how many its own rollout would keep available.
+	Replicas, Floor int
+	// Ready and Available count its other pods that have not been told to go. The latter have been ready for minReadySeconds.
+	Ready, Available int
+	// ReadySince is when the first of those became ready, if that is known.
+	ReadySince time.Time
+	// Reserved means that this pod has been told to go.
+	Reserved bool
+	// Departing counts its ready pods on the nodes that are being drained, with this one.
+	Departing int
+
+	// Surged means that this pod's replacement has been asked for, and Replaced that it is available.
+	Surged, Replaced bool
+	// MaySurge means that maxSurge has room for one more.
+	MaySurge bool
+
+	// MovedAt is its last progress, or the creation of a pod that is still starting. It lies ahead while a pod is using its grace period.
+	MovedAt time.Time
+	// Starting means that a pod is on a node, and on its way to being ready.
+	Starting bool
+	// UnschedulableSince is since when a pod has had no node, and ShortSince since when the controller has not created all that it wants.
+	UnschedulableSince, ShortSince time.Time
+	// Unready says which pods are not ready, and why.
+	Unready []string
+
+	// Forced is the last other pod that was made to go, and Recovered means that the workload is as healthy as before that.
+	Forced    record.Forcing
+	Recovered bool
+	// Wake is when the standing changes by itself.
+	Wake time.Time
+}
+
+// count is the part of a Standing that takes a pass over the workload's pods.
+type count struct {
+	replicas, ready, available, departing int
+	surged, surgeTarget                   int
+	readySince, stopsUntil, startedAt     time.Time
+	unschedulableSince                    time.Time
+	unready                               []string
+	expires                               time.Time
+}
+
+// Standing returns how the workload stands now. pod may be empty.
+func (w *Workload) Standing(pod types.UID, now time.Time) Standing {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	c := w.count(now)
+	s := Standing{
+		Workload: w.state, Known: w.spec != nil && w.members != nil && w.podsErr == nil, Err: cmp.Or(w.podsErr, w.specErr),
+		Replicas: c.replicas, Ready: c.ready, Available: c.available, ReadySince: c.readySince, Reserved: w.going[pod],
+		Departing: c.departing + 1, Starting: !c.startedAt.IsZero(), UnschedulableSince: c.unschedulableSince, ShortSince: w.shortSince,
+		Unready: c.unready, Wake: c.expires,
+	}
+	s.Progress = change.Latest(s.Progress, c.stopsUntil)
+	s.MovedAt = change.Latest(s.Progress, c.startedAt)
+	if w.forced.Pod != pod {
+		s.Forced = w.forced
+		s.Recovered = s.Known && !w.forcing && w.forced.Healthy > 0 && c.available >= int(w.forced.Healthy)
+	}
+	if w.spec == nil {
+		return s
+	}
+	s.Spec = *w.spec
+	s.Floor = w.spec.floor(c.replicas)
+	s.MaySurge = c.surged < w.spec.surgeLimit(c.replicas)
+	m := w.members[pod]
+	if w.isReady(m) {
+		s.Ready--
+		s.Departing--
+		if !now.Before(w.availableAt(m)) {
+			s.Available--
+		}
+	}
+	if target, surged := w.surgeTargetOf(m); surged {
+		s.Surged = true
+		s.Replaced = s.Available >= min(target, c.replicas)
+	}
+	return s
+}
+
+func (w *Workload) isReady(m member) bool { return m.ready && !w.going[m.uid] }
+
+func (w *Workload) availableAt(m member) time.Time { return m.readySince.Add(w.spec.minReady) }
+
+func (w *Workload) surgeTargetOf(m member) (target int, surged bool) {
+	if m.surge != nil {
+		return m.surge.Available, true
+	}
+	target, surged = w.surging[m.uid]
+	return target, surged
+}
+
+// count is kept until something changes, since each departing pod asks for it at each pass.
+func (w *Workload) count(now time.Time) *count {
+	if w.counted != nil && !change.Due(w.counted.expires, now) {
+		return w.counted
+	}
+	c := &count{}
+	w.counted = c
+	if w.spec == nil || w.members == nil {
+		return c
+	}
+	departingNodes := map[string]bool{}
+	for f := range w.followers {
+		departingNodes[f.node] = true
+	}
+	owned, stopping := 0, false
+	for _, m := range w.members {
+		w.add(c, m, departingNodes[m.node], now)
+		stopping = stopping || m.terminating
+		if !m.terminating && m.surge == nil {
+			owned++
+		}
+	}
+	slices.Sort(c.unready)
+	if more := len(c.unready) - mostUnready; more > 0 {
+		c.unready = append(c.unready[:mostUnready:mostUnready], fmt.Sprintf("and %d more", more))
+	}
+
+	c.replicas = owned
+	switch settled := w.lastLoss.Add(CreationTime); {
+	case w.spec.replicas != nil:
+		c.replicas = int(*w.spec.replicas)
+	case stopping:
+		c.replicas = max(owned, w.state.Best)
+	case owned < w.state.Best && now.Before(settled):
+		c.replicas = w.state.Best
+		c.expires = change.Earliest(c.expires, settled)
+	}
+	w.state.Best = min(max(w.state.Best, c.available), c.replicas)
+	if c.surged == 0 {
+		c.surgeTarget = min(c.available, c.replicas)
+	}
+	w.shortSince = cmp.Or(w.shortSince, now)
+	if owned >= c.replicas || len(c.unready) > 0 { // the controller may be waiting for those
+		w.shortSince = time.Time{}
+	}
+	return c
+}
+
+func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) {
+	if target, surged := w.surgeTargetOf(m); surged && !m.terminating {
+		c.surged++
+		c.surgeTarget = max(c.surgeTarget, target) // surges that overlap all count from before the first
+	}
+	if !m.ready {
+		c.unready = append(c.unready, m.name+" "+m.whyNotReady)
+	}
+	switch {
+	case w.isReady(m):
+		c.ready++
+		c.readySince = change.Earliest(c.readySince, m.readySince)
+		if onDepartingNode {
+			c.departing++
+		}
+		if at := w.availableAt(m); now.Before(at) {
+			c.expires = change.Earliest(c.expires, at)
+		} else {
+			c.available++
+		}
+	case m.terminating && !w.overruled[m.uid]:
+		c.stopsUntil = change.Latest(c.stopsUntil, m.stopsUntil)
+	case m.unschedulable:
+		c.unschedulableSince = change.Earliest(c.unschedulableSince, m.appeared)
+	case !m.ready && !m.terminating && !m.failing:
+		c.startedAt = change.Latest(c.startedAt, m.appeared)
+	}
+}

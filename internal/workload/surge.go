@@ -1,0 +1,109 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/kube"
+)
+
+// A surge takes the label pod-template-hash off a pod. Its ReplicaSet then lets go of it and makes another, while
+// Services, network policies and PDBs still select it. The Deployment is not touched.
+
+// surgedAnnotation has a surgeMark. The patch that takes the label off writes it, so the pod itself is the record of its surge.
+const surgedAnnotation = "offramp/surged"
+
+type surgeMark struct {
+	ReplicaSet string    `json:"replicaSet"`
+	UID        types.UID `json:"uid"`
+	Hash       string    `json:"hash"`
+	// Available is how many available pods the workload must have without this one, for it to count as replaced.
+	Available int `json:"available"`
+}
+
+// ErrLabelKept means that the API server has accepted a surge's patch, and not applied it.
+var ErrLabelKept = errors.New("the API server did not take the label pod-template-hash off")
+
+// Pod names a ReplicaSet's pod.
+type Pod struct {
+	Namespace, Name string
+	UID             types.UID
+	Owner           metav1.OwnerReference
+	Hash            string
+}
+
+// Surge has the pod's ReplicaSet make a replacement. available is the result of StartSurge.
+func Surge(ctx context.Context, client *kube.Client, p Pod, available int) error {
+	mark, err := json.Marshal(surgeMark{p.Owner.Name, p.Owner.UID, p.Hash, available})
+	if err != nil {
+		return err
+	}
+	patched, err := relabel(ctx, client, p, nil, new(string(mark)))
+	if err == nil && !IsSurged(patched) {
+		return ErrLabelKept
+	}
+	return err
+}
+
+// UndoSurges gives each surged pod on the node back to its ReplicaSet, which then deletes the pod that it has too many.
+// A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
+func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
+	pods, err := kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
+		What: "pods", Client: client, From: client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + node,
+		Keep: func(p *corev1.Pod) (Pod, bool) {
+			mark, surged := surgeMarkOf(p)
+			owner := metav1.OwnerReference{Name: mark.ReplicaSet, UID: mark.UID}
+			return Pod{p.Namespace, p.Name, p.UID, owner, mark.Hash}, surged && p.DeletionTimestamp == nil
+		},
+	}.List(ctx)
+	errs := []error{err}
+	for _, p := range pods {
+		if err := undoSurge(ctx, client, p); err != nil && !apierrors.IsNotFound(err) {
+			errs = append(errs, fmt.Errorf("giving %s/%s back to its ReplicaSet: %w", p.Namespace, p.Name, client.Explain(ctx, err)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func undoSurge(ctx context.Context, client *kube.Client, p Pod) error {
+	_, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return client.Core.Pods(p.Namespace).EvictV1(ctx, &policyv1.Eviction{
+			ObjectMeta:    metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name},
+			DeleteOptions: metav1.NewPreconditionDeleteOptions(string(p.UID)),
+		})
+	}
+	if err == nil {
+		_, err = relabel(ctx, client, p, &p.Hash, nil)
+	}
+	return err
+}
+
+// relabel sets the label and the annotation, where nil removes. It goes through pods/status, which lets
+// labels change but not the spec. The permission to patch pods themselves would allow a change of their images.
+func relabel(ctx context.Context, client *kube.Client, p Pod, hash, mark *string) (*corev1.Pod, error) {
+	var patch struct {
+		Metadata struct {
+			UID         types.UID          `json:"uid"`
+			Labels      map[string]*string `json:"labels"`
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+	}
+	patch.Metadata.UID = p.UID
+	patch.Metadata.Labels = map[string]*string{appsv1.DefaultDeploymentUniqueLabelKey: hash}
+	patch.Metadata.Annotations = map[string]*string{surgedAnnotation: mark}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return nil, err
+	}
+	return client.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+}

@@ -1,0 +1,220 @@
+package workload
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/record"
+)
+
+// Workload is what the drains of all nodes know of one workload, and what they are doing to it.
+type Workload struct {
+	mu        sync.Mutex
+	followers map[*Follower]bool
+	stop      context.CancelFunc
+
+	// spec and members are nil until they have been read. A failed read sets err beside the last known answer.
+	spec             *Spec
+	members          map[types.UID]member
+	specErr, podsErr error
+	// counted is nil whenever something has changed.
+	counted *count
+
+	state record.Workload
+	// shortSince is since when the controller has had fewer pods than it wants, and lastLoss when one last went.
+	shortSince, lastLoss time.Time
+
+	// going has the pods that have been told to go, and surging those whose surge has been asked for, until the watch shows it.
+	going   map[types.UID]bool
+	surging map[types.UID]int
+	// forced is the last ready pod that was made to go, and forcing means that its request has yet to be answered.
+	// overruled has all such pods, since their going is no progress.
+	forced    record.Forcing
+	forcing   bool
+	overruled map[types.UID]bool
+}
+
+func newWorkload() *Workload {
+	return &Workload{
+		followers: map[*Follower]bool{},
+		going:     map[types.UID]bool{},
+		surging:   map[types.UID]int{},
+		overruled: map[types.UID]bool{},
+	}
+}
+
+// update changes the workload and wakes its followers, unless the watch that ctx belongs to has been stopped.
+func (w *Workload) update(ctx context.Context, apply func()) {
+	w.edit(func() {
+		if ctx.Err() == nil {
+			apply()
+		}
+	})
+}
+
+func (w *Workload) edit(apply func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	apply()
+	w.counted = nil
+	for f := range w.followers {
+		f.changed.Notify()
+	}
+}
+
+func (w *Workload) join(f *Follower, ref record.WorkloadRef, selector string, past record.Workload) {
+	w.edit(func() {
+		w.state.Progress = change.Latest(w.state.Progress, past.Progress)
+		w.state.Newest = change.Latest(w.state.Newest, past.Newest)
+		w.state.Best = max(w.state.Best, past.Best)
+		w.state.Opened = w.state.Opened || past.Opened
+		if len(w.followers) == 0 {
+			var ctx context.Context
+			ctx, w.stop = context.WithCancel(f.tracker.ctx)
+			go w.watch(ctx, f.tracker, ref, selector)
+		}
+		w.followers[f] = true
+	})
+}
+
+func (w *Workload) leave(f *Follower) {
+	w.edit(func() {
+		delete(w.followers, f)
+		if len(w.followers) == 0 {
+			w.stop()
+			w.spec, w.members = nil, nil
+		}
+	})
+}
+
+func (w *Workload) observeSpec(spec Spec, err error) {
+	w.specErr = err
+	if err == nil {
+		w.spec = &spec
+	}
+}
+
+// observePods notes the progress that the pods show: one of them going, and one that is newer than all before it becoming ready.
+func (w *Workload) observePods(view kube.View[member], now time.Time) {
+	w.podsErr = view.Err
+	if !view.Synced {
+		return
+	}
+	members := make(map[types.UID]member, len(view.Items))
+	var newest time.Time
+	for _, m := range view.Items {
+		members[m.uid] = m
+		if m.ready {
+			newest = change.Latest(newest, m.created)
+		}
+	}
+	for uid, m := range w.members {
+		if _, exists := members[uid]; exists {
+			continue
+		}
+		w.lastLoss = now
+		if !w.overruled[uid] && (m.ready || m.terminating) {
+			w.state.Progress = change.Latest(w.state.Progress, change.Earliest(now, m.stopsUntil))
+		}
+	}
+	replacesForced := w.forced.At.After(w.state.Progress)
+	if !w.state.Newest.IsZero() && newest.After(w.state.Newest) && !replacesForced {
+		w.state.Progress = now
+	}
+	w.state.Newest = change.Latest(w.state.Newest, newest)
+	if w.members == nil {
+		w.lastLoss = now // one may have gone just before the watch began
+	}
+	w.members = members
+	for uid := range w.going {
+		if _, exists := members[uid]; !exists {
+			delete(w.going, uid)
+		}
+	}
+	for uid := range w.surging {
+		if members[uid].surge != nil {
+			delete(w.surging, uid)
+		}
+	}
+}
+
+// Reserve counts a ready pod as gone from now on, for the drains of all nodes.
+func (w *Workload) Reserve(pod types.UID) { w.edit(func() { w.going[pod] = true }) }
+
+// Release takes Reserve or StartSurge back, after a request that has had no effect.
+func (w *Workload) Release(pod types.UID) {
+	w.edit(func() {
+		delete(w.going, pod)
+		delete(w.surging, pod)
+	})
+}
+
+// StartSurge takes one of the workload's maxSurge for the pod. It returns how many
+// available pods the workload must have without this one, for it to count as replaced.
+func (w *Workload) StartSurge(pod types.UID) (available int) {
+	w.edit(func() {
+		available = w.count(time.Now()).surgeTarget
+		w.surging[pod] = available
+	})
+	return available
+}
+
+// NoteOpen remembers that a PDB has allowed an eviction.
+func (w *Workload) NoteOpen() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.state.Opened = true
+}
+
+// Force notes that a ready pod is about to be made to go, though the workload can't spare it.
+// The caller must call settle, and say whether its request may have had an effect.
+func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
+	var before record.Forcing
+	w.edit(func() {
+		now := time.Now()
+		before = w.forced
+		if before.Pod != pod {
+			w.forced = record.Forcing{Pod: pod, At: now.UTC(), Healthy: int32(w.count(now).available)}
+		}
+		w.forcing = true
+		w.overruled[pod] = true
+		w.going[pod] = true
+	})
+	return func(mayHaveEffect bool) {
+		w.edit(func() {
+			if !mayHaveEffect {
+				delete(w.overruled, pod)
+				delete(w.going, pod)
+			}
+			if w.forced.Pod != pod {
+				return // a deadline has let another pod follow meanwhile
+			}
+			w.forcing = false
+			w.forced.At = time.Now().UTC() // the checks and the request may have taken long
+			if !mayHaveEffect {
+				w.forced = before
+			}
+		})
+	}
+}
+
+// LastForced returns the last ready pod that was made to go, if any.
+func (w *Workload) LastForced() record.Forcing {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.forced
+}
+
+func (w *Workload) noteForced(f record.Forcing) {
+	w.edit(func() {
+		if f.At.After(w.forced.At) && !w.forcing {
+			w.forced = f
+			w.overruled[f.Pod] = true
+		}
+	})
+}
