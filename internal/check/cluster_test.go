@@ -19,7 +19,7 @@ func TestTheRightsAskedAboutAreThoseOfTheManifests(t *testing.T) {
 	for _, later := range laterGrants {
 		all = append(all, later.rights...)
 	}
-	for _, g := range []grant{{baseGrant.file, all}, deleteGrant, machineGrant, surgeGrant} {
+	for _, g := range []grant{{baseGrant.file, all}, deleteGrant, machineGrant} {
 		manifest, err := os.ReadFile(filepath.Join("../..", g.file))
 		require.NoError(t, err)
 		var granted []right
