@@ -118,7 +118,7 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 		// A Receiver has faults of its own.
 		WebhookTransport: through(direct, false),
 		AWS: &aws.Config{
-			Region: cloud.Region, BaseEndpoint: &w.Endpoint, HTTPClient: &http.Client{Transport: through(direct, true), Timeout: requestTimeout},
+			Region: cloud.Region, BaseEndpoint: &w.Endpoint, HTTPClient: w.awsClient(through(direct, true)),
 			Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, w.session(settings)),
 		},
 	}
@@ -126,6 +126,19 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 		installPollCache(options.AWS)
 	}
 	return options
+}
+
+// awsClient bounds each request by requestTimeout.
+func (w *World) awsClient(transport http.RoundTripper) *http.Client {
+	if w.Live {
+		return &http.Client{Transport: transport, Timeout: requestTimeout}
+	}
+	// A client's own timeout costs a goroutine for each request. A virtual reply is whole when it is returned, so a context is enough.
+	return &http.Client{Transport: roundTripper(func(req *http.Request) (*http.Response, error) {
+		ctx, cancel := context.WithTimeout(req.Context(), requestTimeout)
+		defer cancel()
+		return transport.RoundTrip(req.WithContext(ctx))
+	})}
 }
 
 // Deploy puts the function in a stack named offramp, for the operator's command to find, and returns it.

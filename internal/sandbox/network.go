@@ -39,15 +39,42 @@ func (n network) RoundTrip(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	ctx, hangUp := context.WithCancel(req.Context())
-	served := req.Clone(ctx)
+	served := req.Clone(req.Context())
 	served.Body = io.NopCloser(bytes.NewReader(body))
+	serve := serveWhole
+	if req.URL.Query().Has("watch") {
+		serve = serveStream
+	}
+	resp, err := serve(h, served)
+	if err != nil {
+		return nil, err
+	}
+	resp.Request = req
+	resp.Status = http.StatusText(resp.StatusCode)
+	resp.ContentLength = -1
+	return resp, nil
+}
 
+// serveWhole runs the handler on the caller's goroutine, which is far cheaper than a stream.
+func serveWhole(h http.Handler, req *http.Request) (*http.Response, error) {
+	var body bytes.Buffer
+	s := newStream(&body)
+	h.ServeHTTP(s, req)
+	s.Flush()
+	if err := req.Context().Err(); err != nil {
+		return nil, err
+	}
+	return &http.Response{StatusCode: s.status, Header: s.header, Body: io.NopCloser(&body)}, nil
+}
+
+// serveStream returns as soon as the handler has begun its reply.
+func serveStream(h http.Handler, req *http.Request) (*http.Response, error) {
+	ctx, hangUp := context.WithCancel(req.Context())
 	reader, writer := io.Pipe()
-	s := &stream{Writer: writer, header: http.Header{}, started: make(chan struct{})}
+	s := newStream(writer)
 	context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })
 	go func() {
-		h.ServeHTTP(s, served)
+		h.ServeHTTP(s, req.WithContext(ctx))
 		s.Flush()
 		writer.CloseWithError(ctx.Err())
 	}()
@@ -56,10 +83,7 @@ func (n network) RoundTrip(req *http.Request) (*http.Response, error) {
 		hangUp()
 		return nil, err
 	}
-	return &http.Response{
-		StatusCode: s.status, Status: http.StatusText(s.status), Header: s.header, Request: req, ContentLength: -1,
-		Body: closer{reader, hangUp},
-	}, nil
+	return &http.Response{StatusCode: s.status, Header: s.header, Body: closer{reader, hangUp}}, nil
 }
 
 // stream is a response whose body can be read while it is written, as a watch needs.
@@ -69,6 +93,10 @@ type stream struct {
 	status  int
 	once    sync.Once
 	started chan struct{}
+}
+
+func newStream(body io.Writer) *stream {
+	return &stream{Writer: body, header: http.Header{}, started: make(chan struct{})}
 }
 
 func (s *stream) Header() http.Header { return s.header }

@@ -65,8 +65,8 @@ func (s *Server) countPod(status *policyv1.PodDisruptionBudgetStatus, b *policyv
 }
 
 func scaled(value *intstr.IntOrString, total int32) int32 {
-	n, _ := intstr.GetScaledValueFromIntOrPercent(value, int(total), true) // No value is zero.
-	return int32(n)                                                        //nolint:gosec // It was an int32, or is a share of one.
+	n, _ := intstr.GetScaledValueFromIntOrPercent(value, int(total), true) // An absent value counts as zero.
+	return int32(n)
 }
 
 // expectedScale adds up the replicas of the pods' workloads. It reports false if one of those can't be found or has no scale.

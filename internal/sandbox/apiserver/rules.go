@@ -70,7 +70,7 @@ func specChanged(old, o object) bool {
 	switch o := o.(type) {
 	case *appsv1.Deployment:
 		was, ok := old.(*appsv1.Deployment)
-		return ok && !(equal(was.Spec, o.Spec) && equal(was.Annotations, o.Annotations))
+		return ok && (!equal(was.Spec, o.Spec) || !equal(was.Annotations, o.Annotations))
 	case *appsv1.ReplicaSet:
 		was, ok := old.(*appsv1.ReplicaSet)
 		return ok && !equal(was.Spec, o.Spec)

@@ -3,7 +3,7 @@ package cloud
 import (
 	"crypto/sha256"
 	"fmt"
-	"maps"
+	"html"
 	"net/http"
 	"slices"
 	"strings"
@@ -91,23 +91,27 @@ func (c *Cloud) s3(r *request) (reply, *Fault) {
 	}, nil
 }
 
+// listObjects writes its XML by hand, since a worker lists the bucket twice a second.
 func (c *Cloud) listObjects(r *request) (reply, *Fault) {
-	type entry struct {
-		Key, ETag    string
-		LastModified time.Time
-	}
-	var out struct {
-		Contents              []entry
-		IsTruncated           bool
-		NextContinuationToken string `xml:",omitempty"`
-	}
 	query := r.URL.Query()
-	for _, key := range slices.Sorted(maps.Keys(c.objects)) {
-		if strings.HasPrefix(key, query.Get("prefix")) && key > query.Get("start-after") {
-			out.Contents = append(out.Contents, entry{key, c.objects[key].etag, c.objects[key].written})
+	prefix, after := query.Get("prefix"), query.Get("start-after")
+	var keys []string
+	for key := range c.objects {
+		if strings.HasPrefix(key, prefix) && key > after {
+			keys = append(keys, key)
 		}
 	}
-	out.Contents, out.NextContinuationToken = page(out.Contents, query.Get("continuation-token"), query.Get("max-keys"), 1000)
-	out.IsTruncated = out.NextContinuationToken != ""
-	return document("ListBucketResult", out)
+	slices.Sort(keys)
+	keys, next := page(keys, query.Get("continuation-token"), query.Get("max-keys"), 1000)
+	body := []byte("<ListBucketResult>")
+	for _, key := range keys {
+		o := c.objects[key]
+		body = fmt.Appendf(body, "<Contents><Key>%s</Key><ETag>%s</ETag><LastModified>%s</LastModified></Contents>",
+			html.EscapeString(key), o.etag, o.written.Format(time.RFC3339))
+	}
+	if next != "" {
+		body = fmt.Appendf(body, "<NextContinuationToken>%s</NextContinuationToken>", next)
+	}
+	body = fmt.Appendf(body, "<IsTruncated>%t</IsTruncated></ListBucketResult>", next != "")
+	return func(w http.ResponseWriter) { _, _ = w.Write(body) }, nil
 }

@@ -48,6 +48,11 @@ func podRow(_ cluster, object []byte) []cell {
 	if isReady(p) {
 		ready = "1/1"
 	}
+	for _, c := range p.Status.ContainerStatuses {
+		if c.State.Waiting != nil {
+			status = c.State.Waiting.Reason
+		}
+	}
 	switch {
 	case p.Status.Phase == corev1.PodSucceeded:
 		status = "Completed"
@@ -102,7 +107,7 @@ type cluster struct {
 	request *http.Request
 }
 
-// readyPods counts them itself, since the sandbox's controllers keep no such count.
+// readyPods counts them itself, since the sandbox keeps no such count for a StatefulSet.
 func (c cluster) readyPods(namespace string, selector *metav1.LabelSelector) (ready int) {
 	path := "/api/v1/namespaces/" + url.PathEscape(namespace) + "/pods?labelSelector=" + url.QueryEscape(metav1.FormatLabelSelector(selector))
 	var pods corev1.PodList
