@@ -18,20 +18,21 @@ const deletionTimeout = 2 * time.Minute
 // syncBudget computes the status as Kubernetes' disruption controller does.
 func (s *Server) syncBudget(b *policyv1.PodDisruptionBudget) {
 	status := policyv1.PodDisruptionBudgetStatus{ObservedGeneration: b.Generation}
-	// owned has one selected pod of each controller.
+	// owned has a pod of each cohort that is selected and has a controller.
 	var owned []*corev1.Pod
-	for owner, pods := range s.pods.byOwner {
-		var selected *corev1.Pod
-		for _, p := range pods {
-			if p.Namespace == b.Namespace && selects(b.Spec.Selector, p.Labels) {
-				selected = p
-				s.countPod(&status, b, p)
+	for owner, cohorts := range s.pods.byOwner {
+		for _, c := range cohorts {
+			if !c.selectedBy(b.Namespace, b.Spec.Selector) {
+				continue
+			}
+			status.ExpectedPods += int32(len(c.pods))
+			status.CurrentHealthy += c.healthy
+			if owner != "" {
+				owned = append(owned, c.sample)
 			}
 		}
-		if selected != nil && owner != "" {
-			owned = append(owned, selected)
-		}
 	}
+	s.countDisrupted(&status, b)
 	known := true
 	if b.Spec.MaxUnavailable != nil || b.Spec.MinAvailable != nil && b.Spec.MinAvailable.Type == intstr.String {
 		status.ExpectedPods, known = s.expectedScale(owned)
@@ -50,17 +51,20 @@ func (s *Server) syncBudget(b *policyv1.PodDisruptionBudget) {
 	}
 }
 
-func (s *Server) countPod(status *policyv1.PodDisruptionBudgetStatus, b *policyv1.PodDisruptionBudget, p *corev1.Pod) {
-	status.ExpectedPods++
-	at, disrupted := b.Status.DisruptedPods[p.Name]
-	switch {
-	case disrupted && p.DeletionTimestamp == nil && s.now().Sub(at.Time) < deletionTimeout:
+// countDisrupted keeps the disrupted pods whose deletion is still expected, and takes them from the healthy ones.
+func (s *Server) countDisrupted(status *policyv1.PodDisruptionBudgetStatus, b *policyv1.PodDisruptionBudget) {
+	for name, at := range b.Status.DisruptedPods {
+		p, exists := get[*corev1.Pod](s, "pods", b.Namespace, name)
+		if !exists || p.DeletionTimestamp != nil || !selects(b.Spec.Selector, p.Labels) || s.now().Sub(at.Time) >= deletionTimeout {
+			continue
+		}
 		if status.DisruptedPods == nil {
 			status.DisruptedPods = map[string]metav1.Time{}
 		}
-		status.DisruptedPods[p.Name] = at
-	case healthy(p):
-		status.CurrentHealthy++
+		status.DisruptedPods[name] = at
+		if healthy(p) {
+			status.CurrentHealthy--
+		}
 	}
 }
 

@@ -111,9 +111,8 @@ func (s *Server) deleteDependents(owner object) {
 			s.deleteDependents(set)
 		}
 	}
-	pods := s.pods.byOwner[owner.GetUID()]
-	for _, key := range slices.Sorted(maps.Keys(pods)) {
-		s.deletePod(pods[key], nil)
+	for _, p := range s.pods.owned(owner.GetUID(), everyCohort) {
+		s.deletePod(p, nil)
 	}
 }
 
@@ -132,7 +131,7 @@ func (s *Server) syncStatefulSet(set *appsv1.StatefulSet) {
 // syncDaemonSet makes a pod for each node whose taints it tolerates. As in Kubernetes, the scheduler binds it.
 func (s *Server) syncDaemonSet(set *appsv1.DaemonSet) {
 	served := map[string]bool{}
-	for _, p := range s.pods.byOwner[set.UID] {
+	for _, p := range s.pods.owned(set.UID, everyCohort) {
 		served[pinnedTo(p)] = true
 	}
 	for _, n := range all[*corev1.Node](s, "nodes", "") {

@@ -2,7 +2,6 @@ package apiserver
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -14,12 +13,18 @@ import (
 
 // syncReplicaSet claims the pods that match, and then makes or deletes pods until there are as many as it wants.
 func (s *Server) syncReplicaSet(set *appsv1.ReplicaSet) {
-	pods := s.claimPods(set)
-	surplus := len(pods) - int(*set.Spec.Replicas)
+	s.claimPods(set)
+	status := appsv1.ReplicaSetStatus{ObservedGeneration: set.Generation}
+	for _, c := range s.pods.byOwner[set.UID] {
+		status.Replicas += c.active
+		status.ReadyReplicas += c.healthy
+	}
+	surplus := status.Replicas - *set.Spec.Replicas
 	for range -surplus {
 		s.create("pods", podOf(set, "replicasets", set.Spec.Template))
 	}
 	if surplus > 0 {
+		pods := onlyActive(s.pods.owned(set.UID, everyCohort))
 		slices.SortFunc(pods, deletionOrder)
 		for _, p := range pods[:surplus] {
 			s.deletePod(p, nil)
@@ -27,12 +32,6 @@ func (s *Server) syncReplicaSet(set *appsv1.ReplicaSet) {
 	}
 	if surplus != 0 {
 		return // Those writes have queued it again.
-	}
-	status := appsv1.ReplicaSetStatus{ObservedGeneration: set.Generation, Replicas: *set.Spec.Replicas}
-	for _, p := range pods {
-		if healthy(p) {
-			status.ReadyReplicas++
-		}
 	}
 	status.AvailableReplicas = status.ReadyReplicas
 	if !equal(status, set.Status) {
@@ -42,33 +41,23 @@ func (s *Server) syncReplicaSet(set *appsv1.ReplicaSet) {
 	}
 }
 
-// claimPods releases the pods that have stopped matching, adopts those that match and have no controller, and returns the active ones.
-func (s *Server) claimPods(set *appsv1.ReplicaSet) []*corev1.Pod {
-	claimed := make([]*corev1.Pod, 0, len(s.pods.byOwner[set.UID]))
-	changed := map[string]*corev1.Pod{}
-	for key, p := range s.pods.byOwner[set.UID] {
-		switch {
-		case !active(p):
-		case selects(set.Spec.Selector, p.Labels):
-			claimed = append(claimed, p)
-		default:
-			p = p.DeepCopy()
-			p.OwnerReferences = slices.DeleteFunc(p.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == set.UID })
-			changed[key] = p
-		}
+// claimPods releases the pods that have stopped matching, and adopts those that match and have no controller.
+func (s *Server) claimPods(set *appsv1.ReplicaSet) {
+	matches := func(c *cohort) bool { return c.selectedBy(set.Namespace, set.Spec.Selector) }
+	for _, p := range onlyActive(s.pods.owned(set.UID, func(c *cohort) bool { return !matches(c) })) {
+		p = p.DeepCopy()
+		p.OwnerReferences = slices.DeleteFunc(p.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == set.UID })
+		s.write("pods", watch.Modified, p)
 	}
-	for key, p := range s.pods.byOwner[""] {
-		if p.Namespace == set.Namespace && active(p) && selects(set.Spec.Selector, p.Labels) {
-			p = p.DeepCopy()
-			p.OwnerReferences = append(p.OwnerReferences, *metav1.NewControllerRef(set, kinds["replicasets"]))
-			changed[key] = p
-			claimed = append(claimed, p)
-		}
+	for _, p := range onlyActive(s.pods.owned("", matches)) {
+		p = p.DeepCopy()
+		p.OwnerReferences = append(p.OwnerReferences, *metav1.NewControllerRef(set, kinds["replicasets"]))
+		s.write("pods", watch.Modified, p)
 	}
-	for _, key := range slices.Sorted(maps.Keys(changed)) {
-		s.write("pods", watch.Modified, changed[key])
-	}
-	return claimed
+}
+
+func onlyActive(pods []*corev1.Pod) []*corev1.Pod {
+	return slices.DeleteFunc(pods, func(p *corev1.Pod) bool { return !active(p) })
 }
 
 // deletionOrder puts first the pods that have come least far, and among equals the newer ones.
