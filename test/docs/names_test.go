@@ -49,13 +49,13 @@ func (m manual) has(n name) bool {
 	return false
 }
 
-// wholeWord matches the text where it is not part of a longer name. One that starts with a dot or ends in a slash is such a part.
+// wholeWord matches the text where it is not part of a longer name. One that starts with a dot or ends in a slash or a hyphen is such a part.
 func wholeWord(text string) *regexp.Regexp {
 	pattern := regexp.QuoteMeta(text)
 	if !strings.HasPrefix(text, ".") {
 		pattern = `(^|[^\w/-])` + pattern
 	}
-	if !strings.HasSuffix(text, "/") {
+	if !strings.HasSuffix(text, "/") && !strings.HasSuffix(text, "-") {
 		pattern += `($|[^\w-])`
 	}
 	return regexp.MustCompile(pattern)
