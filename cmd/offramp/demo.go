@@ -53,7 +53,9 @@ func runDemo(ctx context.Context, out io.Writer, binaries fs.FS) (demo.Result, e
 		return result, err
 	}
 	r := result.Requests
-	fmt.Fprintf(out, "\nRequests dropped\n  with offramp  %4d of %d\n  with no hook  %4d of %d\n\n", r.Dropped, r.Sent, r.DroppedWithoutHook, r.SentWithoutHook)
+	fmt.Fprintln(out, "\nRequests dropped")
+	fmt.Fprintf(out, "  with offramp        %4d of %d\n", r.Dropped, r.Sent)
+	fmt.Fprintf(out, "  with a plain drain  %4d of %d\n\n", r.DroppedWithPlainDrain, r.SentWithPlainDrain)
 
 	_ = printText(out, demo.RollDescription)
 	fmt.Fprintln(out)
@@ -64,8 +66,7 @@ func runDemo(ctx context.Context, out io.Writer, binaries fs.FS) (demo.Result, e
 		return result, err
 	}
 	fmt.Fprintln(out)
-	heading := [][]string{{"", "protected", "unprotected"}}
-	return result, printTable(out, append(heading, demo.RollTable(result.Roll.Protected, result.Roll.Unprotected)...))
+	return result, printTable(out, result.Roll.Table())
 }
 
 // ownDirectory is where route-purge lies, also when this program is reached through a link.

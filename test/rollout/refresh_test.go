@@ -51,35 +51,55 @@ func refresh(t *testing.T, o staging.Options, judge func(*testing.T, staging.Res
 }
 
 func harmless(t *testing.T, r staging.Result) {
-	assert.Zero(t, r.Early)
-	assert.Equal(t, staging.Brokers-1, r.FewestBrokers)
-	assert.Positive(t, r.Switchovers)
-	assert.Zero(t, r.Failovers)
-	assert.True(t, r.JobFinished)
+	assert.Equal(t, staging.Members-1, r.FewestWithPDB)
+	assert.Equal(t, staging.Members-1, r.FewestWithoutPDB)
+	assert.Positive(t, r.Jobs)
+	assert.Equal(t, r.Jobs, r.JobsFinished)
 	assert.Zero(t, r.Forced)
 	assert.Positive(t, r.Sent)
 	assert.Zero(t, r.Dropped)
 }
 
-func TestAnInstanceRefreshOfThirtyNodesHarmsNoWorkload(t *testing.T) {
-	refresh(t, staging.Fleet(), func(t *testing.T, r staging.Result) {
+func harmful(t *testing.T, r staging.Result) {
+	assert.Equal(t, staging.Members-1, r.FewestWithPDB, "a plain drain respects a PDB")
+	assert.Less(t, r.FewestWithoutPDB, staging.Members-1)
+	assert.Zero(t, r.JobsFinished)
+	assert.Positive(t, r.Dropped)
+}
+
+func TestARefreshOfThirtyNodesLosesNoQuorumRequestOrShortJobWithNothingSet(t *testing.T) {
+	refresh(t, staging.Fleet(staging.Defaults), func(t *testing.T, r staging.Result) {
 		harmless(t, r)
-		assert.Equal(t, 1, r.Abandoned, "the instance that never joins")
-	})
-}
-
-func TestTheSameRefreshDoesHarmWithNoLaunchHookPaceOrAnnotations(t *testing.T) {
-	o := staging.Fleet()
-	o.Unprotected = true
-	refresh(t, o, func(t *testing.T, r staging.Result) {
-		assert.Equal(t, o.Nodes, r.Early)
+		// These are what the launch hook, the gate and the annotation are for.
+		assert.Equal(t, r.Replaced, r.Early)
 		assert.Positive(t, r.Failovers)
-		assert.False(t, r.JobFinished)
+		assert.False(t, r.LongJobFinished)
 	})
 }
 
-func TestTheDemosRefreshHarmsNoWorkload(t *testing.T) { refresh(t, staging.Demo(), harmless) }
+func TestTheSameRefreshLosesThemAllToAPlainDrain(t *testing.T) {
+	refresh(t, staging.Fleet(staging.PlainDrain), harmful)
+}
+
+func TestTheLaunchHookAGateAndAnAnnotationKeepCapacityThePrimaryAndALongJob(t *testing.T) {
+	refresh(t, staging.Fleet(staging.Tuned), func(t *testing.T, r staging.Result) {
+		harmless(t, r)
+		assert.Zero(t, r.Early)
+		assert.Equal(t, 1, r.Abandoned, "the instance that never joins")
+		assert.Positive(t, r.Switchovers)
+		assert.Zero(t, r.Failovers)
+		assert.True(t, r.LongJobFinished)
+	})
+}
+
+func TestTheDemosRefreshHarmsNoWorkload(t *testing.T) {
+	refresh(t, staging.Demo(staging.Defaults), harmless)
+}
+
+func TestTheDemosPlainDrainDoesHarm(t *testing.T) {
+	refresh(t, staging.Demo(staging.PlainDrain), harmful)
+}
 
 func TestARefreshDropsRequestsWithoutSurge(t *testing.T) {
-	refresh(t, staging.Demo(), func(t *testing.T, r staging.Result) { assert.Positive(t, r.Dropped) }, "SURGE=false")
+	refresh(t, staging.Demo(staging.Defaults), func(t *testing.T, r staging.Result) { assert.Positive(t, r.Dropped) }, "SURGE=false")
 }

@@ -8,8 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/handler"
@@ -56,15 +54,7 @@ func withNoHook(t testing.TB, w *sandbox.World, n *sandbox.Node) {
 // withADrainAlone cordons and evicts, and leaves the balancers to find out.
 func withADrainAlone(t testing.TB, w *sandbox.World, n *sandbox.Node) {
 	n.ScaleIn()
-	n.Edit(func(node *corev1.Node) { node.Spec.Unschedulable = true })
-	w.Until("the drain", func() bool {
-		for _, pod := range n.Running() {
-			// A refusal is tried again.
-			_ = w.Core.Pods(w.Namespace).EvictV1(t.Context(), &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: w.Namespace, Name: pod}})
-		}
-		return len(n.Running()) == 0
-	})
-	w.Cloud.CompleteAs(n.Instance, sandbox.Hook)
+	require.NoError(t, n.PlainDrain(t.Context(), noticed/5))
 	time.Sleep(2 * noticed)
 }
 
@@ -119,9 +109,9 @@ func TestTheSameLoadDropsRequestsWithoutOfframp(t *testing.T) {
 	}
 }
 
-func TestASingleReplicaDropsNothingWithSurge(t *testing.T) {
-	for setting, drops := range map[string]bool{"SURGE=true": false, "SURGE=false": true} {
-		t.Run(setting, func(t *testing.T) {
+func TestASingleReplicaDropsNothingUnlessSurgeIsOff(t *testing.T) {
+	for name, settings := range map[string][]string{"by default": nil, "without surge": {"SURGE=false"}} {
+		t.Run(name, func(t *testing.T) {
 			w := sandbox.New(t.Context(), sandbox.Options{Live: true, Fail: func(err error) { t.Error(err) }})
 			defer w.Close()
 			node := w.AddNode()
@@ -132,11 +122,11 @@ func TestASingleReplicaDropsNothingWithSurge(t *testing.T) {
 			var load traffic.Load
 			load.Start(t.Context(), addr, traffic.Mix{Short: 2, Slow: 2, SlowTakes: slow, Pause: 10 * time.Millisecond})
 
-			depart(t, w, node, setting)
+			depart(t, w, node, settings...)
 
 			sent, dropped := load.Stop()
 			t.Logf("dropped %d of %d", dropped, sent)
-			assert.Equal(t, drops, dropped > 0)
+			assert.Equal(t, settings != nil, dropped > 0)
 		})
 	}
 }

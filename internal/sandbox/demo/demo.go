@@ -22,13 +22,16 @@ import (
 
 // Description says what Run does.
 const Description = "Scaling in one of 3 nodes, in a sandbox on loopback. The node has 2 of 6 web pods under a PodDisruptionBudget, " +
-	"a database with a volume, and 3,000 BIRD routes. Short and slow requests come through a classic load balancer."
+	"a database with a volume, and 3,000 BIRD routes. Short and slow requests come through a classic load balancer. " +
+	"offramp has its default settings. A second cluster gets a plain drain, which cordons and evicts as kubectl does."
 
 const (
 	instance = "i-0123456789abcdef0"
 	routes   = 3000
 	// aftermath is how long traffic goes on once the instance is dead: enough for the balancer to notice.
 	aftermath = 1500 * time.Millisecond
+	// plainDrainPause is the time between a plain drain's tries.
+	plainDrainPause = 500 * time.Millisecond
 )
 
 // Result is what the demo measured.
@@ -40,10 +43,10 @@ type Result struct {
 
 // Requests counts the requests of both scale-ins.
 type Requests struct {
-	Sent               int `json:"sent"`
-	Dropped            int `json:"dropped"`
-	SentWithoutHook    int `json:"sent_without_hook"`
-	DroppedWithoutHook int `json:"dropped_without_hook"`
+	Sent                  int `json:"sent"`
+	Dropped               int `json:"dropped"`
+	SentWithPlainDrain    int `json:"sent_with_plain_drain"`
+	DroppedWithPlainDrain int `json:"dropped_with_plain_drain"`
 }
 
 // Run runs both scale-ins side by side. binaries has route-purge.
@@ -56,21 +59,21 @@ func Run(parent context.Context, log *slog.Logger, binaries fs.FS) (r Result, er
 	both.Go(func() (err error) {
 		w := sandbox.New(ctx, options)
 		defer w.Close()
-		r.Departures, r.Requests.Sent, r.Requests.Dropped, err = withHook(ctx, w, log)
+		r.Departures, r.Requests.Sent, r.Requests.Dropped, err = withOfframp(ctx, w, log)
 		return err
 	})
 	both.Go(func() (err error) {
 		w := sandbox.New(ctx, options)
 		defer w.Close()
-		w.Cloud.PutGroup(cloud.Group{Name: sandbox.Group})
-		r.Requests.SentWithoutHook, r.Requests.DroppedWithoutHook, err = scaleIn(ctx, w, sandbox.NodeSpec{}, func([]byte) error { return nil })
+		drain := func(n *sandbox.Node, _ []byte) error { return n.PlainDrain(ctx, plainDrainPause) }
+		r.Requests.SentWithPlainDrain, r.Requests.DroppedWithPlainDrain, err = scaleIn(ctx, w, sandbox.NodeSpec{}, drain)
 		return err
 	})
 	err = both.Wait()
 	return r, errors.Join(context.Cause(ctx), err)
 }
 
-func withHook(ctx context.Context, w *sandbox.World, log *slog.Logger) (reports []report.Report, sent, dropped int, err error) {
+func withOfframp(ctx context.Context, w *sandbox.World, log *slog.Logger) (reports []report.Report, sent, dropped int, err error) {
 	spec, process := sandbox.NodeSpec{Instance: instance}, sandbox.Process{Log: log}
 	ns, err := nodeNetwork()
 	if err != nil {
@@ -84,7 +87,7 @@ func withHook(ctx context.Context, w *sandbox.World, log *slog.Logger) (reports 
 	if err != nil {
 		return nil, 0, 0, err
 	}
-	sent, dropped, err = scaleIn(ctx, w, spec, func(event []byte) error {
+	sent, dropped, err = scaleIn(ctx, w, spec, func(_ *sandbox.Node, event []byte) error {
 		response, err := h.Handle(ctx, event)
 		reports = response.Departures
 		return err
@@ -118,7 +121,7 @@ func populate(w *sandbox.World, spec sandbox.NodeSpec, delay time.Duration) (*sa
 	return node, w.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: delay, UnhealthyAfter: time.Second}})
 }
 
-func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handle func(event []byte) error) (sent, dropped int, err error) {
+func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handle func(n *sandbox.Node, event []byte) error) (sent, dropped int, err error) {
 	node, service := populate(w, spec, 30*time.Second)
 	addr, err := service.Listen()
 	if err != nil {
@@ -128,7 +131,7 @@ func scaleIn(ctx context.Context, w *sandbox.World, spec sandbox.NodeSpec, handl
 	var load traffic.Load
 	load.Start(ctx, addr, traffic.Mix{Short: 4, Slow: 12, SlowTakes: 1200 * time.Millisecond, Pause: 10 * time.Millisecond})
 	w.Until("traffic to flow", func() bool { return load.Sent() > 100 })
-	if err = handle(node.ScaleIn()); err == nil {
+	if err = handle(node, node.ScaleIn()); err == nil {
 		time.Sleep(aftermath)
 	}
 	sent, dropped = load.Stop()

@@ -13,20 +13,26 @@ import (
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 	"github.com/offramp/offramp/internal/sandbox/roll"
+	"github.com/offramp/offramp/internal/text"
 )
 
 // RollDescription says what StartRolls does.
-const RollDescription = "Meanwhile an instance refresh replaces all 3 nodes of another cluster, which runs three Kafka brokers, a Postgres primary, " +
-	"a single replica and a long job. It is protected by the launch hook, MAX_DRAINS=1 and the workloads' annotations. " +
-	"A second refresh has none of those, but still has offramp's drain."
+const RollDescription = "Meanwhile an instance refresh replaces all 3 nodes of another cluster at once, before the new ones have joined. " +
+	"It runs Kafka under a PodDisruptionBudget, etcd with none, a single replica and a job. " +
+	"Nothing is set, and nothing is annotated. A second refresh has a plain drain in offramp's place."
 
 // milestones are the facts of a roll that the demo shows.
-var milestones = []journal.Kind{journal.Joined, journal.LaunchCompleted, journal.ScaledIn, journal.Terminated}
+var milestones = []journal.Kind{journal.Joined, journal.ScaledIn, journal.PodFinished, journal.Terminated}
 
 // RollResult is what both rolls have done to their clusters.
 type RollResult struct {
-	Protected   roll.Result `json:"protected"`
-	Unprotected roll.Result `json:"unprotected"`
+	Offramp    roll.Result `json:"offramp"`
+	PlainDrain roll.Result `json:"plain_drain"`
+}
+
+// Table has a heading, a row for each measure, and a column for each roll.
+func (r RollResult) Table() [][]string {
+	return append([][]string{{"", "offramp", "plain drain"}}, rollTable(roll.Demo(roll.Defaults), r.Offramp, r.PlainDrain)...)
 }
 
 // Rolls are the demo's two instance refreshes, under way.
@@ -50,16 +56,14 @@ func StartRolls(parent context.Context) *Rolls {
 			defer w.Close()
 			cluster := roll.New(w, o)
 			var err error
-			if *result, err = cluster.Run(r.ctx, w.Deploy(sandbox.Process{Settings: cluster.Settings(), Log: slog.New(slog.DiscardHandler)})); err != nil {
+			if *result, err = cluster.Run(r.ctx, w.Deploy(sandbox.Process{Log: slog.New(slog.DiscardHandler)})); err != nil {
 				r.cancel(err)
 			}
 		})
 		return w.Journal
 	}
-	o := roll.Demo()
-	r.journal = start(o, &r.result.Protected)
-	o.Unprotected = true
-	start(o, &r.result.Unprotected)
+	r.journal = start(roll.Demo(roll.Defaults), &r.result.Offramp)
+	start(roll.Demo(roll.PlainDrain), &r.result.PlainDrain)
 	go func() {
 		both.Wait()
 		close(r.done)
@@ -73,7 +77,7 @@ func (r *Rolls) Stop() {
 	<-r.done
 }
 
-// Follow shows the milestones of the protected roll from its start, and returns when both are over.
+// Follow shows the milestones of offramp's roll from its start, and returns when both are over.
 func (r *Rolls) Follow(show func(elapsed time.Duration, e Entry)) (RollResult, error) {
 	poll := time.NewTicker(pollEvery)
 	defer poll.Stop()
@@ -92,8 +96,8 @@ func (r *Rolls) Follow(show func(elapsed time.Duration, e Entry)) (RollResult, e
 	return r.result, context.Cause(r.ctx)
 }
 
-// RollTable has a row for each measure, and a column for each result.
-func RollTable(results ...roll.Result) (rows [][]string) {
+// rollTable has a row for each measure, and a column for each result.
+func rollTable(o roll.Options, results ...roll.Result) (rows [][]string) {
 	add := func(measure string, value func(roll.Result) string) {
 		row := []string{measure}
 		for _, r := range results {
@@ -101,13 +105,18 @@ func RollTable(results ...roll.Result) (rows [][]string) {
 		}
 		rows = append(rows, row)
 	}
-	add("Nodes taken before a new one had joined", func(r roll.Result) string { return fmt.Sprintf("%d of %d", r.Early, r.Replaced) })
-	add("Fewest brokers ready", func(r roll.Result) string { return fmt.Sprintf("%d of %d", r.FewestBrokers, roll.Brokers) })
-	add("Primaries stopped without a switchover", func(r roll.Result) string { return strconv.Itoa(r.Failovers) })
-	add("The job", func(r roll.Result) string {
-		return map[bool]string{true: "finished", false: "was stopped"}[r.JobFinished]
-	})
+	share := func(part, whole int) string { return fmt.Sprintf("%d of %d", part, whole) }
+	if o.Mode == roll.Tuned {
+		add("Nodes taken before a new one had joined", func(r roll.Result) string { return share(r.Early, r.Replaced) })
+	}
+	add("Fewest Kafka brokers ready, with a PDB", func(r roll.Result) string { return share(r.FewestWithPDB, roll.Members) })
+	add("Fewest etcd members ready, with no PDB", func(r roll.Result) string { return share(r.FewestWithoutPDB, roll.Members) })
+	if o.Primary {
+		add("Primaries stopped without a switchover", func(r roll.Result) string { return strconv.Itoa(r.Failovers) })
+	}
+	add("Jobs finished", func(r roll.Result) string { return share(r.JobsFinished, r.Jobs) })
 	add("Pods forced", func(r roll.Result) string { return strconv.Itoa(r.Forced) })
-	add("Requests dropped", func(r roll.Result) string { return fmt.Sprintf("%d of %d", r.Dropped, r.Sent) })
+	add("Requests dropped", func(r roll.Result) string { return share(r.Dropped, r.Sent) })
+	add("Time taken", func(r roll.Result) string { return text.Duration(r.Took.Round(time.Second)) })
 	return rows
 }

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/offramp/offramp/internal/retry"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 	"github.com/offramp/offramp/internal/sandbox/roll"
@@ -18,8 +17,6 @@ import (
 )
 
 const (
-	// longestHeartbeat is the most that a hook allows.
-	longestHeartbeat = 2 * time.Hour
 	// collectAfter is how long a Node outlives its instance.
 	collectAfter = 2 * time.Second
 	jobTakes     = 3 * time.Minute
@@ -55,12 +52,10 @@ func FindScenario(name string) (Scenario, error) {
 }
 
 func setUpManual(s *Stage) {
-	group := sandbox.DefaultGroup()
-	group.Hooks[0].Heartbeat = longestHeartbeat
-	s.Cloud.PutGroup(group)
+	s.Cloud.PutGroup(sandbox.WithPatientHook(sandbox.DefaultGroup()))
 	s.Node, _ = populate(s.World, sandbox.NodeSpec{Instance: instance}, 3*time.Second)
 	s.Event = s.Node.ScaleIn()
-	s.Story = fmt.Sprintf("%s has been scaled in, and waits on the hook for %.0f hours, or until you send the function its event.", instance, longestHeartbeat.Hours())
+	s.Story = fmt.Sprintf("%s has been scaled in, and waits on the hook for %.0f hours, or until you send the function its event.", instance, sandbox.LongestHeartbeat.Hours())
 	s.Try = []string{"offramp check", "offramp plan " + s.Node.Name}
 	s.play = func(ctx context.Context) {
 		// An earlier tick would find the instance before the user has sent the event.
@@ -112,20 +107,12 @@ func setUpJob(s *Stage) {
 	s.CollectAfter(collectAfter)
 	s.Node, _ = populate(s.World, sandbox.NodeSpec{Instance: instance}, 3*time.Second)
 	s.Node.AddPods(sandbox.Pod{
-		Name: job, Owner: "Job", Annotations: map[string]string{wait: "true", "offramp/drain-timeout": "1h"},
-		Edit: func(p *corev1.Pod) { p.Spec.RestartPolicy = corev1.RestartPolicyNever },
+		Name: job, Owner: "Job", Annotations: map[string]string{wait: "true", "offramp/drain-timeout": "1h"}, RunsFor: jobTakes,
 	})
 	s.Event = s.Node.ScaleIn()
 	s.Story = fmt.Sprintf("%s has been scaled in. Its pod %s has asked to be left to finish, which takes %s.", instance, job, text.Duration(jobTakes))
 	s.Try = []string{"offramp status --watch", "kubectl describe pod " + job, "kubectl annotate pod " + job + " " + wait + "-"}
-	s.play = func(ctx context.Context) {
-		s.running.Go(func() {
-			if retry.Sleep(ctx, jobTakes) && len(s.Journal.Find(journal.PodStopping, job)) == 0 {
-				s.Finish(job)
-			}
-		})
-		s.deliver(ctx)
-	}
+	s.play = s.deliver
 }
 
 func setUpSpot(s *Stage) {
@@ -141,14 +128,14 @@ func setUpSpot(s *Stage) {
 
 func setUpRoll(s *Stage) {
 	o := roll.Options{
-		Nodes: 6, Batch: 3, MaxDrains: 2, SingleReplicas: 1,
+		Mode: roll.Tuned, Nodes: 6, Batch: 3, MaxDrains: 2, SingleReplicas: 1, Primary: true,
 		Join: 10 * time.Second, LaunchTimeout: 2 * time.Minute, Start: 2 * time.Second, Stop: 5 * time.Second,
 		Catchup: 4 * time.Second, Job: 90 * time.Second, Request: 500 * time.Millisecond, Poll: 500 * time.Millisecond, Tick: tickEvery,
 	}
 	r := roll.New(s.World, o)
 	s.Node, s.Event, s.settings = r.Old[0], sandbox.Tick, r.Settings()
-	s.Story = fmt.Sprintf("An instance refresh replaces %d nodes under traffic, %d at a time. They run three Kafka brokers, "+
-		"a Postgres primary behind a gate, a single replica and a job of %s.", o.Nodes, o.Batch, text.Duration(o.Job))
+	s.Story = fmt.Sprintf("An instance refresh replaces %d nodes under traffic, %d at a time. They run Kafka under a PodDisruptionBudget, etcd with none, "+
+		"a Postgres primary behind a gate, a single replica and jobs of %s.", o.Nodes, o.Batch, text.Duration(o.Job))
 	s.Try = []string{"offramp status --watch", "kubectl get nodes --watch", "offramp report --all --html roll.html"}
 	s.play = func(ctx context.Context) {
 		result, err := r.Run(ctx, s.invoke)
@@ -158,7 +145,7 @@ func setUpRoll(s *Stage) {
 		if err != nil {
 			s.note(ctx, err.Error())
 		}
-		s.note(ctx, "The instance refresh is over:", text.Table(RollTable(result), 0)...)
+		s.note(ctx, "The instance refresh is over:", text.Table(rollTable(o, result), 0)...)
 		s.tick(ctx)
 	}
 }

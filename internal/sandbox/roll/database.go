@@ -66,7 +66,7 @@ func (d *database) switchOver(ctx context.Context, standby *corev1.Pod) {
 
 // setGate sets the gate's annotation on the pod's Node to a JSON value, and returns the Node, or nil if it has not.
 func (d *database) setGate(ctx context.Context, pod *corev1.Pod, value string) *corev1.Node {
-	if d.options.Unprotected {
+	if d.options.Mode != Tuned {
 		return nil
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, gate, value)

@@ -52,7 +52,9 @@ func TestTheDemoRunsFromACloneAndFromItsArchive(t *testing.T) {
 func assertDropsNothing(t *testing.T, output string) {
 	t.Helper()
 	assert.Regexp(t, `with offramp +0 of [1-9]`, output)
-	assert.Regexp(t, `with no hook +[1-9]\d* of`, output)
+	assert.Regexp(t, `with a plain drain +[1-9]\d* of`, output)
+	assert.Regexp(t, `with no PDB +2 of 3 +[01] of 3\s+Jobs finished +1 of 1 +0 of 1`, output)
+	assert.Regexp(t, `Requests dropped +0 of [1-9]\d* +[1-9]\d* of`, output)
 }
 
 func run(t *testing.T, dir string, environ []string, program string, args ...string) string {
