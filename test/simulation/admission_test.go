@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -23,12 +24,19 @@ const (
 	nodeTainted journal.Kind = "Node tainted"
 )
 
+// So is each change that it makes to a pod's label pod-template-hash, under the pod's name.
+const (
+	podSurged    journal.Kind = "pod surged"
+	podGivenBack journal.Kind = "pod given back"
+)
+
 // noAnswer is the Code of a webhook that is down.
 const noAnswer = -1
 
 // injectAdmission puts the plan's webhooks and policies in force.
 func (s *simulation) injectAdmission() {
 	s.InterceptKube(s.admitPod)
+	s.API.Admit("pods/status", s.noteSurge)
 	s.API.Admit("nodes", func(old, object runtime.Object) error {
 		before, wasNode := old.(*corev1.Node)
 		after, isNode := object.(*corev1.Node)
@@ -47,6 +55,22 @@ func (s *simulation) injectAdmission() {
 		}
 		return nil
 	})
+}
+
+func (s *simulation) noteSurge(old, object runtime.Object) error {
+	before, wasPod := old.(*corev1.Pod)
+	after, isPod := object.(*corev1.Pod)
+	if !wasPod || !isPod {
+		return nil
+	}
+	switch hash := after.Labels[appsv1.DefaultDeploymentUniqueLabelKey]; hash {
+	case before.Labels[appsv1.DefaultDeploymentUniqueLabelKey]:
+	case "":
+		s.Journal.Add(podSurged, after.Name, "")
+	default:
+		s.Journal.Add(podGivenBack, after.Name, "")
+	}
+	return nil
 }
 
 func (s *simulation) admitNode(old, node *corev1.Node) error {

@@ -39,6 +39,7 @@ func drawPlan(seed uint64) (p plan) {
 	for _, draw := range []func(*dice){p.drawWorkloads, p.drawGates, p.drawReceiver, p.drawLaunches, p.drawNotices} {
 		draw(features)
 	}
+	p.shortenHook()
 	return p
 }
 

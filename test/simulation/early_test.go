@@ -60,16 +60,28 @@ func (d *departure) judgeAct(act string, at time.Duration, completion bool) {
 }
 
 // outOfReach reports whether offramp could do nothing for the pod: it came after the last look, the node
-// was unreachable when last seen, or the API server had been away for the whole drain timeout.
+// was unreachable when last seen and had had its time to come back, or the API server had been away for the whole drain timeout.
 func (d *departure) outOfReach(pod podHistory, at time.Duration) bool {
 	seen := d.lastSight(at)
-	return pod.bound > seen || d.unreachable.touch(span{seen, at}) ||
+	return pod.bound > seen || d.unreachable.touch(span{seen, at}) && at >= d.comebackEnds(pod) ||
 		!d.plan.abandons() && d.downFor(d.plan.clusterDown(), d.plan.drainTimeout(), at)
+}
+
+// comebackEnds is the earliest that an unreachable node may be given up with the pod on it.
+// Only a pod that is still protected then is sure to be waited for, and only on a Node that is known to be the instance's.
+func (d *departure) comebackEnds(pod podHistory) time.Duration {
+	from := d.unreachable[0].From
+	guarded := slices.Contains([]podKind{protected, job, underPDB, quorum}, pod.Kind) && pod.Unblocked > from
+	if !guarded || pod.stopping < from || d.unidentified() != nil {
+		return from
+	}
+	// The Node's time stamp has whole seconds, on another clock.
+	return min(from+comebackTime-2*time.Second, pod.Unblocked, d.deadline())
 }
 
 // deletionRefused reports whether a webhook still kept the pod from being deleted when its time had run out.
 func (d *departure) deletionRefused(pod podHistory, at time.Duration) bool {
-	ranOut := d.open.From + d.plan.timeoutOf(pod.podPlan)
+	ranOut := min(d.open.From+d.plan.timeoutOf(pod.podPlan), d.deadline())
 	return pod.Undeletable && pod.Unblocked+retryTime > ranOut && at >= ranOut
 }
 
@@ -95,6 +107,7 @@ func (d *departure) mayAbandon() bool {
 	timedOut := func(pod podHistory) bool {
 		timeout, volumeDue := d.plan.timeoutOf(pod.podPlan), pod.gone+d.plan.volumeTimeout()
 		return min(pod.stopping, pod.gone, end) >= max(d.open.From, pod.bound)+timeout-d.margin() && end >= d.open.From+timeout ||
+			min(pod.gone, end) >= d.deadline() ||
 			min(pod.gone, end) >= pod.stopping+d.stopTimeout(pod) ||
 			pod.Detach > 0 && min(pod.detached, end) >= volumeDue-d.margin() && end >= volumeDue
 	}
@@ -120,7 +133,7 @@ func (d *departure) judgeLocalTraffic() {
 	}
 }
 
-// judgeCriticalPods checks that a critical pod outlasts the pods that nothing blocks.
+// judgeCriticalPods checks that a critical pod outlasts the pods that nothing blocks, and those that are left to finish.
 func (d *departure) judgeCriticalPods() {
 	for _, last := range d.pods {
 		if last.Kind != critical || last.stopping > d.open.To || d.unreachable.touch(span{d.open.From, last.stopping}) {
@@ -132,7 +145,11 @@ func (d *departure) judgeCriticalPods() {
 			if pod.stopping < last.stopping {
 				givenUp = pod.stopping + d.stopTimeout(pod)
 			}
-			if pod.Kind == ordinary && pod.Arrives == 0 && last.stopping < min(pod.gone, givenUp) {
+			if waited := pod.Kind == job || pod.Kind == protected; waited && pod.stopping > last.stopping {
+				givenUp = d.open.From + d.plan.timeoutOf(pod.podPlan)
+			}
+			needsIt := pod.Kind == job || pod.Kind == protected || pod.Kind == ordinary && pod.Arrives == 0
+			if needsIt && last.stopping < min(pod.gone, givenUp, d.plannedStart(last)) {
 				d.t.Errorf("promise 2: the critical pod %s was stopped at %s, before %s had gone", last.Name, last.stopping, pod.Name)
 			}
 		}
@@ -150,7 +167,7 @@ func (d *departure) judgeForcing() {
 		if d.plan.abandons() {
 			d.t.Errorf("promise 2: %s at %s, under abandon", act, pod.forced)
 		}
-		if due := d.clockStart(pod) + d.forceAfter(pod); pod.forced < due {
+		if due := min(d.clockStart(pod)+d.forceAfter(pod), d.plannedStart(pod)); pod.forced < due {
 			d.t.Errorf("promise 2: %s at %s, and was not due before %s", act, pod.forced, due)
 		}
 		if d.unreachable.gaps(span{d.lastSight(pod.forced), pod.forced}) == nil {

@@ -27,7 +27,7 @@ type departure struct {
 // podHistory is that of a pod on the node. What did not happen has the time never.
 type podHistory struct {
 	podPlan
-	bound, evicted, forced, stopping, gone, detached time.Duration
+	bound, surged, evicted, forced, stopping, gone, detached time.Duration
 }
 
 type balancerHistory struct {
@@ -111,7 +111,7 @@ func (s *simulation) departure(index int) *departure {
 				pod.Unblocked = s.firstTime(journal.PodGone, pod.User) + time.Second
 			}
 			d.add(podHistory{
-				podPlan: pod, bound: s.firstTime(journal.PodBound, name),
+				podPlan: pod, bound: s.firstTime(journal.PodBound, name), surged: s.firstTime(podSurged, name),
 				evicted: s.firstTime(journal.Evicted, name), forced: s.firstTime(journal.Deleted, name),
 				stopping: s.firstTime(journal.PodStopping, name), gone: s.firstTime(journal.PodGone, name),
 				detached: s.firstTime(journal.Detached, s.Volume(name)),
@@ -170,7 +170,7 @@ func (b balancerHistory) registeredAgain(by time.Duration) bool {
 // forceAfter is how long a blocked pod's clock runs before the pod is deleted.
 func (d *departure) forceAfter(pod podHistory) time.Duration {
 	timeout := d.plan.timeoutOf(pod.podPlan)
-	if pod.Kind == job {
+	if pod.Kind == job || timeout == never {
 		return timeout
 	}
 	return max(timeout-pod.Grace, timeout/2)
@@ -182,5 +182,5 @@ func (d *departure) stopTimeout(pod podHistory) time.Duration {
 	if pod.forced != never {
 		grace = min(grace, d.plan.timeoutOf(pod.podPlan)/2)
 	}
-	return grace + 15*time.Second
+	return grace + kubeletMargin
 }

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -19,6 +19,7 @@ const longestHeartbeatInterval = 5 * time.Minute
 func (s *simulation) judge() {
 	s.judgeCompletion()
 	s.judgeBystanders()
+	s.judgeOwners()
 	s.judgeMarks()
 	s.judgeQuorum()
 	s.judgeLaunches()
@@ -74,11 +75,25 @@ func (s *simulation) judgeBystanders() {
 			s.t.Errorf("promise 4: the pod %s did not have to go, and was told to at %s", pod, at)
 		}
 	}
-	sets, err := s.Apps.ReplicaSets(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
+}
+
+// judgeOwners is promise 4 for a surge: it changes no controller, and leaves no pod without one on an instance that lives on.
+func (s *simulation) judgeOwners() {
+	for _, c := range s.KubeCalls(func(c apiserver.Call) bool { return c.Verb != "get" && c.Verb != "list" && c.Verb != "watch" }) {
+		if slices.Contains([]string{"deployments", "replicasets", "statefulsets"}, c.Resource) {
+			s.t.Errorf("promise 4: the function tried to %s %s/%s", c.Verb, c.Resource, c.Name)
+		}
+	}
+	pods, err := s.Core.Pods(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
 	require.NoError(s.t, err)
-	surged := slices.DeleteFunc(sets.Items, func(set appsv1.ReplicaSet) bool { return s.plan.pod(set.Name).Kind != single })
-	if restarts := len(surged) - 1; restarts > len(s.departing) {
-		s.t.Errorf("promise 4: a Deployment was restarted %d times for %d nodes", restarts, len(s.departing))
+	for _, pod := range pods.Items {
+		if s.firstTime(podSurged, pod.Name) == never || metav1.GetControllerOf(&pod) != nil || pod.DeletionTimestamp != nil {
+			continue
+		}
+		instance := s.Journal.Find(journal.PodBound, pod.Name)[0].Detail
+		if s.firstTime(journal.Terminated, instance) == never {
+			s.t.Errorf("promise 4: the pod %s was surged, and is left without an owner on %s", pod.Name, instance)
+		}
 	}
 }
 
@@ -116,7 +131,7 @@ func (d *departure) judgeWarning() {
 		}
 		due := pod.Grace
 		if pod.forced != never {
-			due = min(due, d.plan.timeoutOf(pod.podPlan)/2)
+			due = min(due, d.plan.timeoutOf(pod.podPlan)/2, d.deadline()-pod.forced-time.Second)
 		}
 		for _, f := range d.Journal.Find(journal.PodStopping, pod.Name) {
 			grace, err := time.ParseDuration(f.Detail)

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"net/http"
 	"slices"
 	"time"
 
@@ -27,7 +28,9 @@ const (
 	labelHeadStart = 5 * time.Second
 	// nodePoll is the time between searches for a Node that has not been found.
 	nodePoll = 30 * time.Second
-	// stallTime is how long a pod counts as moving after the drain's start, and after its PDB has let another go.
+	// proxyTime is how long a pod is out of its Services before its eviction.
+	proxyTime = 2 * time.Second
+	// stallTime is how long a pod whose eviction is refused counts as moving.
 	stallTime = time.Minute
 	// documentPoll is the longest pause between two readings of a gate's document.
 	documentPoll = 10 * time.Second
@@ -74,24 +77,29 @@ func (d *departure) startsAtOnce(what string, wait span, reasons ...spans) {
 	}
 }
 
-// movingWaits is when a pod that is not critical was on its way out. One that is merely blocked keeps no critical pod waiting.
+// movingWaits is when a pod of a lower priority kept the critical ones on the node. One whose eviction is refused,
+// though its PDB lacks no pod, may be waiting for a critical one to go. It keeps them only until it has stalled.
 func (d *departure) movingWaits(down spans) (waits spans) {
+	paused := slices.Concat(down, d.unidentified(), d.unreachable, d.holdWaits())
+	stalling := limited(d.open, stallTime, paused, slices.Concat(d.clockRestarts(), d.resumptions(down)))
 	for _, pod := range d.pods {
 		var moving spans
-		switch {
-		case pod.Kind == critical:
+		switch pod.Kind {
+		case critical:
 			continue
-		case pod.Kind == single:
+		case job, protected, single:
 			moving = d.blockedWaits(pod, down)
-		case pod.Kind == ingress, pod.HostNetwork:
+		case web:
+			moving = slices.Concat(d.blockedWaits(pod, down), d.balancerWaits(down))
+		case quorum:
+			short := span{firstFrom(d.forcedOf(quorum), 0), never}
+			moving = slices.Concat(stalling, d.blockedWaits(pod, down).within(short))
+		case underPDB, storage, denied:
+			moving = stalling
+		default:
+		}
+		if pod.Kind == ingress || pod.HostNetwork {
 			moving = d.balancerWaits(down)
-		case pod.Kind == web:
-			moving = d.balancerWaits(down)
-			for _, at := range append(d.webProgress(), d.open.From) {
-				moving = append(moving, span{at, slices.Concat(down, d.unidentified()).after(at, stallTime)})
-			}
-		case pod.Code == 201:
-			moving = limited(d.open, silentRefusal, down, d.resumptions(down))
 		}
 		waits = slices.Concat(waits, moving.within(span{pod.bound, pod.stopping}), d.stopWaits(pod, down))
 	}
@@ -106,18 +114,20 @@ func (d *departure) resumptions(down spans) (times []time.Duration) {
 	return times
 }
 
-// webProgress is when the PDB of web let a pod go, and when that pod had gone.
-func (d *departure) webProgress() (times []time.Duration) {
-	for _, name := range d.podsOnAll(d.departing...) {
-		if d.plan.pod(name).Kind == web {
-			times = append(times, d.firstTime(journal.PodStopping, name), d.firstTime(journal.PodGone, name))
-			if slices.ContainsFunc(d.plan.Nodes, func(n nodePlan) bool { return n.Unreachable.From != never }) {
-				// A drain that ended on an unreachable node never saw the pod go, and resumes with the end of its grace period.
-				times = append(times, d.firstTime(journal.PodStopping, name)+corev1.DefaultTerminationGracePeriodSeconds*time.Second)
-			}
+// progressOf is when a Deployment's pods began to stop, had gone, and became ready.
+func (d *departure) progressOf(app podKind) (times []time.Duration) {
+	for _, f := range d.Journal.Find(journal.PodBound, "") {
+		if d.plan.pod(f.Subject).Kind != app {
+			continue
+		}
+		stopping := d.firstTime(journal.PodStopping, f.Subject)
+		times = append(times, stopping, d.firstTime(journal.PodGone, f.Subject), d.firstTime(journal.PodReady, f.Subject))
+		if slices.ContainsFunc(d.plan.Nodes, func(n nodePlan) bool { return n.Unreachable.From != never }) {
+			// A drain that ended on an unreachable node never saw the pod go, and resumes with the end of its grace period.
+			times = append(times, stopping+corev1.DefaultTerminationGracePeriodSeconds*time.Second)
 		}
 	}
-	return times
+	return slices.DeleteFunc(times, func(at time.Duration) bool { return at < 0 || at >= never })
 }
 
 // callTime is how long a few calls in a row may take. It grows with the faults that slow every call.
@@ -185,9 +195,40 @@ func limited(wait span, timeout time.Duration, down spans, restarts []time.Durat
 
 func (d *departure) podWaits(down spans) (waits spans) {
 	for _, pod := range d.pods {
-		waits = slices.Concat(waits, d.blockedWaits(pod, down), d.stopWaits(pod, down))
+		waits = slices.Concat(waits, d.blockedWaits(pod, down), d.stopWaits(pod, down), d.comebackWaits(pod))
 	}
 	return waits
+}
+
+// comebackWaits is when an unreachable node had its time to come back, since the pod was protected, or was using its grace period.
+func (d *departure) comebackWaits(pod podHistory) (waits spans) {
+	for _, away := range d.unreachable {
+		wait := span{away.From, min(away.To, away.From+comebackTime, pod.gone)}
+		if pod.stopping < away.From {
+			wait.To = min(wait.To, pod.stopping+pod.Grace)
+			waits = append(waits, wait)
+		} else {
+			waits = append(waits, d.refusals(pod).within(wait).within(span{pod.bound, pod.stopping})...)
+		}
+	}
+	return waits
+}
+
+// refusals is when an annotation forbade the pod's eviction, or a PDB or a webhook refused it.
+func (d *departure) refusals(pod podHistory) spans {
+	switch pod.Kind {
+	case underPDB, storage, protected, job, denied:
+		if pod.Code == http.StatusCreated {
+			return spans{{0, pod.Unblocked + retryTime + silentRefusal}}
+		}
+		return spans{{0, pod.Unblocked + retryTime}}
+	case quorum:
+		return spans{{0, never}}
+	case web:
+		return d.shortOf(web, d.plan.Web.Replicas)
+	default:
+		return nil
+	}
 }
 
 func (d *departure) stopWaits(pod podHistory, down spans) spans {
@@ -203,24 +244,22 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 	} else if pod.Undeletable {
 		timeout = max(d.plan.timeoutOf(pod.podPlan), timeout+silentRefusal)
 	}
-	var blocked spans
-	switch pod.Kind {
-	case underPDB, storage, protected, job, denied:
-		blocked = spans{{0, pod.Unblocked + retryTime}}
-		if pod.Code == 201 {
-			blocked[0].To += silentRefusal
-		}
-	case quorum:
-		blocked = spans{{0, never}}
-	case web:
-		// Its clock stands still for its load balancers, and starts again when the PDB lets another pod go.
-		blocked, down = d.shortOf(web, d.plan.Web.Replicas), slices.Concat(down, d.balancerWaits(down))
-		restarts = append(restarts, d.webProgress()...)
-	case single:
-		blocked, timeout = d.starting(single), min(d.plan.timeoutOf(pod.podPlan)/2, 10*time.Minute)
-	default:
+	blocked := d.refusals(pod)
+	var progress []time.Duration
+	if pod.Kind == web || pod.Kind == single {
+		blocked = slices.Concat(blocked, d.surgeWaits(pod))
+		progress = d.progressOf(pod.Kind)
+	}
+	if pod.Kind == web { // its clock stands still for its load balancers
+		down = slices.Concat(down, d.balancerWaits(down))
+	}
+	if pod.Kind == single { // nothing protects it
+		timeout = orPatience(d.plan.timeoutOf(pod.podPlan))
 	}
 	times := limited(present, timeout, down, restarts)
+	for _, at := range progress {
+		times = append(times, spans{{at, down.after(at, d.plan.timeoutOf(pod.podPlan))}}.within(present)...)
+	}
 	if pod.Kind == quorum || pod.Kind == web { // it gets a further timeout after each of its PDB's pods that is forced
 		for _, at := range d.forcedOf(pod.Kind) {
 			times = append(times, spans{{at, down.after(at, d.plan.timeoutOf(pod.podPlan))}}.within(present)...)
@@ -232,6 +271,21 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 	}
 	for _, allowed := range times {
 		waits = append(waits, blocked.within(allowed)...)
+	}
+	return waits
+}
+
+// surgeWaits is when a replacement was starting, another pod had the Deployment's one place for a surge, or the pod was leaving its Services.
+func (d *departure) surgeWaits(pod podHistory) spans {
+	waits := d.starting(pod.Kind)
+	for _, name := range d.podsOfKind(pod.Kind) {
+		if name != pod.Name {
+			over := min(d.firstTime(journal.PodStopping, name), d.firstTime(podGivenBack, name))
+			waits = append(waits, span{d.firstTime(podSurged, name), over})
+		}
+	}
+	for _, at := range d.times(journal.PodWithdrawn, pod.Name, "") {
+		waits = append(waits, span{at, at + proxyTime})
 	}
 	return waits
 }

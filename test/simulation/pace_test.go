@@ -47,12 +47,12 @@ func (d *departure) judgePace() {
 		return
 	}
 	for _, other := range d.others() {
-		if other.firstEviction() > at || other.unreachable != nil || other.result == "" || at >= other.open.From+d.plan.drainTimeout() {
+		if other.firstEviction() > at || other.unreachable != nil || other.result == "" || at >= other.open.From+orPatience(d.plan.drainTimeout()) {
 			continue
 		}
 		for _, pod := range other.pods {
 			leaving := pod.Kind != job && pod.Arrives == 0 && pod.bound < other.open.From && at < min(pod.gone, other.open.To, pod.stopping+other.stopTimeout(pod))
-			starting := pod.Kind == web && pod.evicted < at && d.shortOf(web, d.plan.Web.Replicas).gaps(span{pod.stopping, at}) == nil
+			starting := pod.Kind == web && pod.evicted < at && pod.surged == never && d.shortOf(web, d.plan.Web.Replicas).gaps(span{pod.stopping, at}) == nil
 			if leaving || starting {
 				d.t.Errorf("promise 2: %s began to drain at %s, before the pod %s of %s had moved", d.node.Instance, at, pod.Name, other.node.Instance)
 			}
@@ -80,7 +80,7 @@ func (d *departure) turnWaits(down spans) (waits spans) {
 		if slices.ContainsFunc(other.Pods, func(pod podPlan) bool { return pod.Kind == pinned }) {
 			moving = spans{{0, never}}
 		}
-		waits = slices.Concat(waits, spans{{other.open.From, ended}}, moving.within(span{ended, ended + d.plan.drainTimeout()}))
+		waits = slices.Concat(waits, spans{{other.open.From, ended}}, moving.within(span{ended, ended + orPatience(d.plan.drainTimeout())}))
 	}
 	return waits.extended(pollTime).within(span{d.open.From, d.firstAct()})
 }

@@ -53,7 +53,9 @@ type groupPlan struct {
 	DrainTimeout time.Duration
 	// HookTimeout is the heartbeat timeout, which becomes NewHookTimeout at HookChanges.
 	HookTimeout, NewHookTimeout, HookChanges time.Duration
-	Retains, WarmPool                        bool
+	// GlobalTimeout, if set, takes the place of Auto Scaling's own, which no run reaches.
+	GlobalTimeout     time.Duration
+	Retains, WarmPool bool
 	// ReplacesRootVolume makes each departure that of an instance refresh which keeps the instance.
 	ReplacesRootVolume bool
 }
@@ -212,10 +214,6 @@ type outage struct {
 	Only   string
 	How    failure
 	During span
-}
-
-func (p plan) drainTimeout() time.Duration {
-	return cmp.Or(p.Group.DrainTimeout, p.Settings.DrainTimeout, 15*time.Minute)
 }
 
 func (p plan) volumeTimeout() time.Duration { return cmp.Or(p.Settings.VolumeTimeout, 2*time.Minute) }

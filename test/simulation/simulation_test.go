@@ -27,7 +27,7 @@ var (
 	first = flag.Int("first", 0, "the first seed")
 )
 
-// longestRun is far more than any staged world needs, and less than any hook's global timeout.
+// longestRun is far more than any staged world needs.
 const longestRun = 2 * time.Hour
 
 func TestPromisesHoldThroughFaults(t *testing.T) {

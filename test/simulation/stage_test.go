@@ -98,6 +98,7 @@ func (s *simulation) stageGroups() {
 	g := s.plan.Group
 	workers := sandbox.DefaultGroup()
 	workers.Retains, workers.WarmPool, workers.Hooks[0].Heartbeat = g.Retains, g.WarmPool, g.HookTimeout
+	workers.Hooks[0].Global = g.GlobalTimeout
 	if g.OnFailure != "" {
 		workers.Tags["offramp/on-failure"] = g.OnFailure
 	}

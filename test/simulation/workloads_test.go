@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -48,11 +47,6 @@ func (p *plan) drawWorkloads(d *dice) {
 	}
 }
 
-// timeoutOf is the pod's drain timeout.
-func (p plan) timeoutOf(pod podPlan) time.Duration {
-	return cmp.Or(pod.Timeout, p.NamespaceTimeout, p.drainTimeout())
-}
-
 func (s *simulation) stageWorkloads() {
 	if members := len(s.podsOfKind(quorum)); members > 0 {
 		s.AddBudget(sandbox.Budget{App: string(quorum), MinAvailable: members})
@@ -78,12 +72,13 @@ func (s *simulation) forcedOf(kind podKind) (times []time.Duration) {
 }
 
 // judgeQuorum is promise 2 for a PDB that never recovers: after one of its pods is forced, the next gets a whole timeout, and the alarm is raised.
+// With no timeout it is the deadline that spaces them, which the runs with many nodes judge.
 func (s *simulation) judgeQuorum() {
 	forced := s.forcedOf(quorum)
 	for i := 1; i < len(forced); i++ {
 		between := span{forced[i-1], forced[i]}
 		// Without the bucket, a worker knows only the checkpoints of the Nodes that are still leaving.
-		if s.plan.outages(s3Service).touch(between) {
+		if s.plan.outages(s3Service).touch(between) || s.plan.timeoutOf(podPlan{}) == never {
 			continue
 		}
 		if due := s.lastLook(between.From, kubeService) + s.plan.timeoutOf(podPlan{}); between.To < due {
