@@ -63,6 +63,7 @@ e2e: build
 	hack/install-tools '$(TOOLS)' control-plane controllers emulator python bird terraform
 	'$(OFFRAMP_TOOLS)/cfn-lint' template.yaml
 	go test -count=1 -timeout 30m -parallel 6 -tags e2e ./test/e2e/terraform ./test/e2e/...
+	go test -count=1 -parallel 12 ./internal/sandbox -control-plane
 	nice -n 19 go test -count=1 ./test/scenario -terraform ../../terraform & module=$$!; \
 	go test -count=1 -parallel 12 ./test/scenario -control-plane; status=$$?; \
 	wait $$module && exit $$status

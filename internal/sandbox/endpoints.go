@@ -23,8 +23,13 @@ type endpoint struct {
 type route struct {
 	// published is the endpoint by the API, and applied the one by kube-proxy's rules.
 	published, applied endpoint
-	// versions numbers the changes, since timers that are due together fire in any order.
-	versions, appliedVersion int
+}
+
+// endpointChange is on its way to kube-proxy.
+type endpointChange struct {
+	pod *pod
+	to  endpoint
+	due time.Time
 }
 
 func (e endpoint) ready() bool { return e.app != "" && !e.terminating }
@@ -47,12 +52,20 @@ func (w *World) publish(p *pod) {
 		w.countReady(now.app, 1)
 	}
 	p.route.published = now
-	p.route.versions++
-	version := p.route.versions
+	w.lagging = append(w.lagging, endpointChange{p, now, time.Now().Add(EndpointLag)})
 	time.AfterFunc(EndpointLag, func() {
-		w.locked(func() { w.apply(p, now, version) })
+		w.locked(w.applyDue)
 		w.advertise(p.node)
 	})
+}
+
+// applyDue applies the changes in the order in which they were made, as kube-proxy
+// does, whatever the order in which their timers run. The caller holds the world's lock.
+func (w *World) applyDue() {
+	for len(w.lagging) > 0 && !w.lagging[0].due.After(time.Now()) {
+		w.apply(w.lagging[0].pod, w.lagging[0].to)
+		w.lagging = w.lagging[1:]
+	}
 }
 
 func (w *World) countReady(app string, change int) {
@@ -61,10 +74,7 @@ func (w *World) countReady(app string, change int) {
 }
 
 // apply changes kube-proxy's rules. The caller holds the world's lock.
-func (w *World) apply(p *pod, e endpoint, version int) {
-	if version <= p.route.appliedVersion {
-		return
-	}
+func (w *World) apply(p *pod, e endpoint) {
 	if app := p.route.applied.app; app != "" {
 		w.endpoints[app] = slices.DeleteFunc(w.endpoints[app], func(other *pod) bool { return other == p })
 	}
@@ -72,19 +82,20 @@ func (w *World) apply(p *pod, e endpoint, version int) {
 		w.endpoints[e.app] = append(w.endpoints[e.app], p)
 	}
 	p.route.applied = e
-	p.route.appliedVersion = version
 }
 
 // skipLag gives their traffic at once to the ready pods that match, so that a world is at rest when it has been set up.
 func (w *World) skipLag(match func(*pod) bool) {
 	nodes := map[*Node]bool{}
 	w.locked(func() {
-		for _, p := range w.pods {
-			if match(p) && p.route.published.ready() {
-				w.apply(p, p.route.published, p.route.versions)
-				nodes[p.node] = true
+		w.lagging = slices.DeleteFunc(w.lagging, func(c endpointChange) bool {
+			if !match(c.pod) || !c.pod.route.published.ready() {
+				return false
 			}
-		}
+			w.apply(c.pod, c.to)
+			nodes[c.pod.node] = true
+			return true
+		})
 	})
 	for n := range nodes {
 		w.advertise(n)

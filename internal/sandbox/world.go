@@ -97,6 +97,8 @@ type World struct {
 	nodes    map[string]*Node
 	pods     map[string]*pod
 	services []*Service
+	// lagging has the changes of endpoints that kube-proxy has yet to act on, oldest first.
+	lagging []endpointChange
 	// These are by app. endpoints has the pods that kube-proxy knows.
 	endpoints    map[string][]*pod
 	ready        map[string]int

@@ -115,7 +115,7 @@ func populate(w *sandbox.World, spec sandbox.NodeSpec, delay time.Duration) (*sa
 	node := w.AddNode(spec)
 	w.AddNode()
 	w.AddNode()
-	node.AddPods(sandbox.Pod{Name: "calico-node", Owner: "DaemonSet"}, sandbox.Pod{Name: "db-0", Stop: 2 * time.Second, Detach: 1500 * time.Millisecond})
+	node.AddPods(sandbox.Pod{Name: "calico-node", Owner: "DaemonSet"}, sandbox.Pod{Name: "db-0", Stop: 2 * time.Second, Detach: 4 * time.Second})
 	w.AddDeployment(6, sandbox.Pod{Name: "web", Start: time.Second, Stop: 2 * time.Second})
 	w.AddBudget(sandbox.Budget{App: "web", MaxUnavailable: 1})
 	return node, w.AddService(sandbox.ServiceSpec{App: "web", Balancer: cloud.BalancerSpec{Delay: delay, UnhealthyAfter: time.Second}})

@@ -111,7 +111,7 @@ func setUpJob(s *Stage) {
 	})
 	s.Event = s.Node.ScaleIn()
 	s.Story = fmt.Sprintf("%s has been scaled in. Its pod %s has asked to be left to finish, which takes %s.", instance, job, text.Duration(jobTakes))
-	s.Try = []string{"offramp status --watch", "kubectl describe pod " + job, "kubectl annotate pod " + job + " " + wait + "-"}
+	s.Try = []string{"offramp status --watch", "kubectl describe pod " + job, "kubectl annotate --overwrite pod " + job + " " + wait + "=false"}
 	s.play = s.deliver
 }
 

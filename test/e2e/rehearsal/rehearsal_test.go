@@ -137,7 +137,7 @@ func TestAJobIsWaitedForUntilItsOwnerGivesItUp(t *testing.T) {
 	term.run("kubectl", "annotate", "--overwrite", "pod", "nightly-report", "offramp/drain-timeout=3h")
 	term.awaitOutput(`will be forced at .*\(in (3h|2h5\dm)\)`, "offramp", "status")
 
-	term.run("kubectl", "annotate", "pod", "nightly-report", "offramp/wait-for-completion-")
+	term.run("kubectl", "annotate", "--overwrite", "pod", "nightly-report", "offramp/wait-for-completion=false")
 
 	term.awaitSandbox(`(?s)nightly-report: evicted by the function.*hook completed CONTINUE`)
 }
