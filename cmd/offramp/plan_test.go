@@ -38,7 +38,7 @@ func TestPlanNamesWhatItCannotFind(t *testing.T) {
 func TestAGracePeriodThatWillBeCutShortIsNamed(t *testing.T) {
 	w := deployed(t)
 	node := w.AddNode()
-	node.AddPods(sandbox.Pod{Name: "encoder", Stop: time.Hour, Grace: 2 * time.Hour})
+	node.AddPods(sandbox.Pod{Name: "encoder", Stop: time.Hour, Grace: 2 * time.Hour, Annotations: map[string]string{"offramp/drain-timeout": "15m"}})
 
 	plan := offramp(t, "plan", node.Name).stdout
 	assert.Contains(t, plan, "gets 15m0s of its grace period of 2h0m0s")
@@ -52,7 +52,7 @@ func TestAGroupsTimeoutIsReadAsPeopleWriteItAndHeldToTheHooks(t *testing.T) {
 	for timeout, want := range map[string][]string{
 		"2 hours": {"would leave in up to about 2h,"},
 		"12h":     {"would leave in up to about 5h,", "the drain's timeout is 12h0m0s, but the hook allows only 5h0m0s"},
-		"soon":    {"would leave in up to about 15m,", `offramp/drain-timeout is ignored: "soon"`},
+		"soon":    {"would leave in up to about 5h,", `offramp/drain-timeout is ignored: "soon"`},
 	} {
 		group.Tags["offramp/drain-timeout"] = timeout
 		w.Cloud.PutGroup(group)

@@ -21,7 +21,7 @@ func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, config.Settings{
 			ClusterName: "demo", HookName: "offramp", Mode: "act", Order: "auto", OnFailure: "continue",
-			DrainTimeout: 15 * time.Minute, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5, Balancers: "all", MemoryMB: 1024,
+			Surge: true, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5, Balancers: "all", MemoryMB: 1024,
 			GateTimeout: 15 * time.Minute, LaunchTimeout: 10 * time.Minute, OnLaunchTimeout: "abandon", WebhookFormat: "slack", WebhookEvents: "trouble",
 			Rebalance: "ignore", Maintenance: "ignore", MaxReplacements: 2, Karpenter: "drain",
 		}, s)
@@ -32,7 +32,7 @@ func TestEverySettingIsReadWhateverItsCaseAndSpaces(t *testing.T) {
 	s, err := config.Load([]string{
 		"CLUSTER_NAME= prod.example.com\r", "HOOK_NAME=team/drain", "KUBECONFIG_SECRET=workload", "MANAGEMENT_KUBECONFIG_SECRET=management",
 		"STATE_BUCKET=state", "ROUTE_PURGE_DOCUMENT=purge", "ROUTE_PURGE_PATH=/opt/bin/route-purge", "MODE= Observe", "ORDER=Sequential", "ON_FAILURE=ABANDON",
-		"DRAIN_TIMEOUT=1H 30M", "VOLUME_TIMEOUT=1s", "PURGE_TIMEOUT=48h", "DELETE_NODE=True", "ELB_RATE=0.5", "BALANCERS=Cluster ",
+		"DRAIN_TIMEOUT=1H 30M", "VOLUME_TIMEOUT=1s", "PURGE_TIMEOUT=48h", "DELETE_NODE=True", "SURGE=False", "ELB_RATE=0.5", "BALANCERS=Cluster ",
 		"AWS_LAMBDA_FUNCTION_MEMORY_SIZE=512", "MAX_DRAINS= 3", "PRE_DRAIN_DOCUMENT=before", "PRE_TERMINATE_DOCUMENT=after", "GATE_TIMEOUT=2 Hours",
 		"LAUNCH_HOOK_NAME=launch", "LAUNCH_TIMEOUT=5 min", "ON_LAUNCH_TIMEOUT=Continue", "WEBHOOK_SECRET=slack", "WEBHOOK_FORMAT=JSON", "WEBHOOK_EVENTS=All", "EVENT_BUS=default",
 		"REBALANCE=Cordon", "MAINTENANCE=REPLACE ", "MAX_REPLACEMENTS=5", "KARPENTER=Ignore",

@@ -90,7 +90,7 @@ func (d *Departure) announceTaint() time.Time {
 	s := d.snapshot()
 	pods := *cmp.Or(s.step(report.Drain).Pods, &report.Pods{})
 	dueFrom := func(t time.Time) time.Time {
-		return change.Earliest(t.Add(s.Policy.Patience()), s.deadlineWithReserve(fallbackStopTime, 2))
+		return change.Earliest(t.Add(s.drainOptions().Limit()), s.deadlineWithReserve(fallbackStopTime, 2))
 	}
 	announced, at := len(pods.Blocked) == 1 && pods.Blocked[0].Name == all, dueFrom(s.now)
 	if announced {

@@ -138,18 +138,22 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 		plan.Balancers = append(plan.Balancers, report.PlannedBalancer{Name: r.Name, Service: r.Service, DelaySeconds: int(r.Delay.Seconds()), When: when})
 	}
 
-	// lower is when the pods of the priorities so far have gone, and all when those of this one have too.
-	var lower, all time.Duration
+	// lower is when the pods of lower priorities have gone, and unblocked when those so far have. Neither counts one that blocks.
+	var lower, unblocked, all time.Duration
 	moving := slices.DeleteFunc(slices.Clone(forecasts), func(f drain.Forecast) bool { return f.Fate == report.Stays })
 	for i, f := range forecasts {
 		reasons := []string{o.drain.Waits[f.UID], f.Reason}
 		if i > 0 && f.Priority > forecasts[i-1].Priority {
-			lower = all
+			lower = unblocked
 		}
 		if f.Fate != report.Stays && f.Priority > moving[0].Priority {
 			reasons = append(reasons, drain.GoesLater)
 		}
-		all = max(all, max(lower, waits[f.UID])+f.Takes)
+		gone := max(lower, waits[f.UID]) + f.Takes
+		all = max(all, gone)
+		if f.Fate != report.Blocks {
+			unblocked = max(unblocked, gone)
+		}
 		reason := strings.Join(slices.DeleteFunc(reasons, func(s string) bool { return s == "" }), "; ")
 		plan.Pods = append(plan.Pods, report.PlannedPod{Name: f.String(), Fate: f.Fate, Reason: cmp.Or(reason, "is evicted at once")})
 	}

@@ -20,12 +20,12 @@ import (
 // PDB before it is sent, so that no other drain decides as if it had not been.
 
 // act returns when to look at the pod again, if it has had to wait for its PDB's turn.
-func (r *run) act(ctx context.Context, t *tracked, p podState, d decision, pdbsWatched bool) (again time.Time) {
+func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (again time.Time) {
 	switch d.action {
 	case surge:
 		r.surge(ctx, t)
 	case withdraw, evict:
-		if !r.evict(ctx, t, p, d, pdbsWatched) {
+		if !r.evict(ctx, t, p, d) {
 			return p.now.Add(statusLag)
 		}
 	case force:
@@ -54,14 +54,14 @@ func (r *run) surge(ctx context.Context, t *tracked) {
 				t.noSurge = "its label pod-template-hash can't be taken off: " + a.err.Error()
 			case a.err != nil:
 				t.count++
-				t.surgeAt = time.Now().Add(a.pause(t.count, true))
+				t.surgeAt = time.Now().Add(a.pause(t.count))
 			}
 		}
 	})
 }
 
 // evict sends an eviction or a withdrawal, and reports false if another pod has the PDB's turn.
-func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision, pdbsWatched bool) bool {
+func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) bool {
 	pod, pdbs, turns := t.Pod, t.pdbs, &r.node.cluster.pdbTurns
 	if len(pdbs) == 1 && !turns.take(pdbs[0], pod, p.options.ShortenGrace) {
 		return false
@@ -100,7 +100,7 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision, pdb
 		if len(pdbs) == 1 {
 			turns.giveBack(pdbs[0], pod, a)
 		}
-		return func() { r.answered(t, d.action, a, before, pdbsWatched) }
+		return func() { r.answered(t, d.action, a, before) }
 	})
 	return true
 }
@@ -131,7 +131,7 @@ func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
 		settle(a.mayHaveEffect())
 		return func() {
 			r.keepForced(workloads)
-			r.answered(t, force, a, before, true)
+			r.answered(t, force, a, before)
 		}
 	})
 }
@@ -204,7 +204,7 @@ func (r *run) listedAsNotSurged(name string) bool {
 	return slices.ContainsFunc(r.Report.NotSurged, func(p report.Pod) bool { return p.Name == name })
 }
 
-func (r *run) answered(t *tracked, what action, a answer, before record.Pod, pdbsWatched bool) {
+func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	now := time.Now()
 	t.inFlight = false
 	if !a.mayHaveEffect() {
@@ -215,7 +215,7 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod, pdb
 		t.state.Harm = report.Harm{} // that of a withdrawal which has come to nothing
 	}
 	t.count++
-	t.evictAt = now.Add(a.pause(t.count, pdbsWatched))
+	t.evictAt = now.Add(a.pause(t.count))
 	if what == force {
 		t.deleteAt = t.evictAt
 	}

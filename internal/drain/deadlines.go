@@ -41,19 +41,27 @@ func (q queue) nextAt(timeout time.Duration) time.Time {
 	return change.Earliest(q.recoveredAt(), q.Forced.At.Add(max(timeout, statusLag)))
 }
 
-// plannedAt is when the next pod must go for all that are departing to go one by one before latest. Each gets the default
+// planQueues returns when a pod must go for all of its workloads' departing pods to go one by one before latest. Each gets the default
 // patience to be replaced, if that fits after earliest. A workload that keeps moving fast enough never reaches this time.
-func (q queue) plannedAt(earliest, latest time.Time) time.Time {
-	start := change.Latest(earliest, latest.Add(-time.Duration(q.Departing-1)*record.DefaultPatience))
-	last := change.Latest(q.Progress, q.Forced.At)
-	if last.IsZero() {
-		return start
+func planQueues(queues []queue, earliest, latest time.Time) time.Time {
+	start := latest
+	var share, recovered time.Time
+	allRecovered := true
+	for _, q := range queues {
+		start = change.Earliest(start, latest.Add(-time.Duration(q.Departing-1)*record.DefaultPatience))
+		last := change.Latest(q.Progress, q.Forced.At)
+		if last.IsZero() {
+			continue
+		}
+		share = change.Earliest(share, last.Add(latest.Sub(last)/time.Duration(q.Departing)))
+		recovered = change.Latest(recovered, q.recoveredAt())
+		allRecovered = allRecovered && q.Forced.At.After(q.Progress) && !q.recoveredAt().IsZero()
 	}
-	next := last.Add(latest.Sub(last) / time.Duration(q.Departing))
-	if q.Forced.At.After(q.Progress) {
-		next = change.Earliest(next, q.recoveredAt())
+	next := share
+	if allRecovered {
+		next = change.Earliest(share, recovered)
 	}
-	return change.Latest(start, next)
+	return change.Earliest(change.Latest(earliest, start, next), latest)
 }
 
 // halfway is the earliest that the deadline makes any pod go.
@@ -81,11 +89,7 @@ func (p podState) plannedAt() time.Time {
 	if latest.IsZero() || p.options.ShortenGrace {
 		return latest
 	}
-	at := latest
-	for _, q := range p.queues {
-		at = change.Earliest(at, q.plannedAt(p.halfway(), latest))
-	}
-	return at
+	return planQueues(p.queues, p.halfway(), latest)
 }
 
 // stopsWaitingAt is when the pod goes ahead without its prerequisite. One that has stayed for others still needs its own time to move.
@@ -118,7 +122,7 @@ func (p podState) patienceEnds(risk risk) time.Time {
 // timeoutEnds is when a blocked pod's own timeout is up. That is a grace period early, so that it has gone by
 // then, but not before half-time. A job gets the whole timeout, and so does a workload for each step of its progress.
 func (p podState) timeoutEnds() time.Time {
-	limit := p.options.limit()
+	limit := p.options.Limit()
 	if p.pod.completing() {
 		return p.clock.Add(limit)
 	}
@@ -152,7 +156,7 @@ func (p podState) forceAt() time.Time {
 	}
 	at := p.timeoutEnds()
 	for _, q := range p.queues {
-		at = change.Latest(at, q.nextAt(p.options.limit()))
+		at = change.Latest(at, q.nextAt(p.options.Limit()))
 	}
 	at = change.Latest(change.Earliest(at, p.teardownEnds(), p.plannedAt()), p.noForceBefore)
 	return change.Latest(change.Earliest(at, p.latestStart()), p.leadEnds)
@@ -161,7 +165,7 @@ func (p podState) forceAt() time.Time {
 // giveUpAt is when a blocked pod is left on the node. Where it may be forced, that is tried first.
 func (p podState) giveUpAt() time.Time {
 	a := p.attempts
-	timeout := change.Earliest(change.Latest(p.clock, p.progress).Add(p.options.limit()), p.teardownEnds())
+	timeout := change.Earliest(change.Latest(p.clock, p.progress).Add(p.options.Limit()), p.teardownEnds())
 	if p.pod.idle != "" {
 		timeout = p.clock
 	}
@@ -172,7 +176,7 @@ func (p podState) giveUpAt() time.Time {
 	case p.options.Force && a.deletionRefused:
 		return change.Latest(timeout, a.deletingSince.Add(noEffectTimeout))
 	case p.options.Force: // deletions that only fail get as long as an API server that is away
-		return change.Latest(timeout, a.deletingSince.Add(max(noEffectTimeout, p.options.limit())))
+		return change.Latest(timeout, a.deletingSince.Add(max(noEffectTimeout, p.options.Limit())))
 	}
 	return timeout
 }
@@ -193,7 +197,7 @@ func (p podState) grace(what action) time.Duration {
 	grace := p.pod.Grace
 	switch {
 	case what == force:
-		grace = min(grace, p.options.limit()/2)
+		grace = min(grace, p.options.Limit()/2)
 	case !p.options.ShortenGrace:
 		return grace
 	}

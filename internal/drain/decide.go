@@ -146,6 +146,9 @@ func decide(p podState) (d decision) {
 	if p.attempts.inFlight {
 		d.action = wait
 	}
+	if d.action == giveUp && p.pod.idle != "" {
+		d.blocked = false
+	}
 	return d
 }
 
@@ -153,7 +156,7 @@ func decide(p podState) (d decision) {
 // A pod that has something to lose is kept for a while, since the kubelet may only be slow to report.
 func (p podState) onSilentNode() decision {
 	a := p.attempts
-	back := change.Earliest(p.unknownSince.Add(comebackTime), p.options.Deadline)
+	back := change.Earliest(p.unknownSince.Add(min(comebackTime, p.options.Limit())), p.options.Deadline)
 	mayComeBack := !p.options.Dead && p.now.Before(back)
 	awaited := decision{reason: p.reason(), blocked: true, cutOffAt: back, wake: back}
 	failing := !a.refused && !a.noEffectSince.IsZero() && p.now.Before(a.noEffectSince.Add(effectTime))
@@ -186,7 +189,7 @@ func (p podState) onSilentNode() decision {
 }
 
 func (p podState) awaitEnd() decision {
-	allowed := change.Earliest(change.Latest(p.clock, p.stopping).Add(p.options.limit()), p.killAt())
+	allowed := change.Earliest(change.Latest(p.clock, p.stopping).Add(p.options.Limit()), p.killAt())
 	switch until := change.Earliest(allowed.Add(kubeletMargin), p.options.Deadline); {
 	case p.now.Before(until):
 		d := decision{reason: "is stopping", wake: until}
@@ -220,12 +223,15 @@ func (p podState) makeItGo() decision {
 	if risk == workloadUnknown && p.workload.Err == nil { // the first answer is on its way
 		d.reason, d.blocked = "", false
 	}
+	if !risk.harms() { // it goes when the surge is given up, unless that would do harm too
+		risk = p.riskWithoutSurge()
+	}
 	if risk.harms() && !p.options.Held {
-		d.evictAt = ends
-		d.warnAt = WarningTime(p.clock, ends)
+		d.evictAt = p.patienceEnds(risk)
+		d.warnAt = WarningTime(change.Latest(p.clock, p.progress), d.evictAt)
 	}
 	p.wakeAt(&d, ends)
-	p.surgeIfDue(&d, risk)
+	p.surgeIfDue(&d, d.risk)
 	return d
 }
 
@@ -293,7 +299,7 @@ func (p podState) blockedAt() time.Time {
 	if since.IsZero() {
 		return since
 	}
-	return since.Add(max(effectTime, min(noEffectTimeout, p.options.limit()/2)))
+	return since.Add(max(effectTime, min(noEffectTimeout, p.options.Limit()/2)))
 }
 
 func (p podState) reason() string {

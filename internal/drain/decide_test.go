@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 var began = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -30,6 +31,15 @@ func TestDecide(t *testing.T) {
 	unreachable := func(p *podState) { p.options.Unreachable = true }
 	deletionFailed := func(p *podState) { p.attempts.deletingSince, p.attempts.deleteAt = at(290), at(9999) }
 	deletionRefused := func(p *podState) { deletionFailed(p); p.attempts.deletionRefused = true }
+	forcedAt := func(seconds int) func(*podState) {
+		return func(p *podState) {
+			p.queues = []queue{{Standing: workload.Standing{Departing: 1, Forced: record.Forcing{At: at(seconds)}}}}
+		}
+	}
+	deadline := func(seconds int) func(*podState) { return func(p *podState) { p.options.Deadline = at(seconds) } }
+	noTimeout := func(p *podState) { p.options.Timeout, p.options.Deadline = 0, at(9000) }
+	job := func(p *podState) { p.pod.runsToCompletion = true }
+	idle := func(p *podState) { p.pod.idle = "only crashes" }
 	stopping := func(grace time.Duration) func(*podState) {
 		return func(p *podState) { p.pod.Terminating, p.pod.deletionGrace, p.stopping = true, grace, at(10) }
 	}
@@ -40,42 +50,50 @@ func TestDecide(t *testing.T) {
 		action action
 		wake   int
 	}{
-		"a new pod is evicted":                        {0, nil, evict, 240},
-		"a pod that waits goes for the deadline":      {0, edits{func(p *podState) { p.waitsFor, p.options.Deadline = "a reason", at(600) }}, wait, 525},
-		"a refused pod waits":                         {239, edits{refused}, wait, 240},
-		"and is tried when its PDB changes":           {100, edits{refused, func(p *podState) { p.retryNow = true }}, evict, 240},
-		"and is forced a grace period early":          {240, edits{refused}, force, 9999},
-		"but never before half-time":                  {149, edits{refused, func(p *podState) { p.pod.Grace = time.Hour }}, wait, 150},
-		"nor while its PDB makes progress":            {240, edits{refused, func(p *podState) { p.clock = at(200) }}, wait, 440},
-		"nor under an operator's hold":                {400, edits{refused, func(p *podState) { p.options.Held = true }}, wait, 9999},
-		"nor just after a hand-over":                  {400, edits{refused, func(p *podState) { p.noForceBefore = at(405) }}, wait, 405},
-		"nor right after its PDB's last forced pod":   {400, edits{refused, func(p *podState) { p.forceAfter = at(540) }}, wait, 540},
-		"unless the deadline leaves no time":          {400, edits{refused, func(p *podState) { p.forceAfter, p.options.Deadline = at(540), at(500) }}, wait, 425},
-		"which does not put it ahead of its warning":  {425, edits{refused, func(p *podState) { p.leadEnds, p.options.Deadline = at(430), at(500) }}, wait, 430},
-		"a job gets its whole timeout":                {0, edits{protected, func(p *podState) { p.pod.completesBy = "an annotation" }}, wait, 300},
-		"nor on an answer from before an outage":      {400, edits{refused, func(p *podState) { p.attempts.evicted = false }}, wait, 9999},
-		"a refused deletion is tried for 30 s":        {319, edits{refused, deletionRefused}, wait, 320},
-		"and then given up on":                        {320, edits{refused, deletionRefused}, giveUp, 9999},
-		"one that fails is tried for a whole timeout": {320, edits{refused, deletionFailed}, wait, 590},
-		"and doesn't wait for the next eviction":      {320, edits{refused, deletionFailed, func(p *podState) { p.attempts.deleteAt = at(295) }}, force, 590},
-		"under abandon nothing is forced":             {299, edits{refused, abandon}, wait, 300},
-		"and the pod is given up on":                  {300, edits{refused, abandon}, giveUp, 9999},
+		"a new pod is evicted":                           {0, nil, evict, 240},
+		"a pod that waits goes for the deadline":         {0, edits{func(p *podState) { p.waitsFor.kind, p.options.Deadline = loadBalancers, at(600) }}, wait, 525},
+		"a refused pod waits":                            {239, edits{refused}, wait, 240},
+		"and is tried when its PDB changes":              {100, edits{refused, func(p *podState) { p.retryNow = true }}, evict, 240},
+		"and is forced a grace period early":             {240, edits{refused}, force, 9999},
+		"but never before half-time":                     {149, edits{refused, func(p *podState) { p.pod.Grace = time.Hour }}, wait, 150},
+		"nor within a timeout of any progress":           {240, edits{refused, func(p *podState) { p.progress = at(200) }}, wait, 500},
+		"nor under an operator's hold":                   {400, edits{refused, func(p *podState) { p.options.Held = true }}, wait, 9999},
+		"nor just after a hand-over":                     {400, edits{refused, func(p *podState) { p.noForceBefore = at(405) }}, wait, 405},
+		"nor right after its workload's last forced pod": {400, edits{refused, forcedAt(240)}, wait, 540},
+		"unless the deadline leaves no time":             {400, edits{refused, forcedAt(240), deadline(500)}, wait, 425},
+		"which does not put it ahead of its warning":     {425, edits{refused, func(p *podState) { p.leadEnds, p.options.Deadline = at(430), at(500) }}, wait, 430},
+		"a job gets its whole timeout":                   {0, edits{protected, func(p *podState) { p.pod.completesBy = "an annotation" }}, wait, 300},
+		"nor on an answer from before an outage":         {400, edits{refused, func(p *podState) { p.attempts.evicted = false }}, wait, 9999},
+		"a refused deletion is tried for 30 s":           {319, edits{refused, deletionRefused}, wait, 320},
+		"and then given up on":                           {320, edits{refused, deletionRefused}, giveUp, 9999},
+		"one that fails is tried for a whole timeout":    {320, edits{refused, deletionFailed}, wait, 590},
+		"and doesn't wait for the next eviction":         {320, edits{refused, deletionFailed, func(p *podState) { p.attempts.deleteAt = at(295) }}, force, 590},
+		"under abandon nothing is forced":                {299, edits{refused, abandon}, wait, 300},
+		"and the pod is given up on":                     {300, edits{refused, abandon}, giveUp, 9999},
+
+		"with no timeout it is kept until the deadline": {1000, edits{refused, noTimeout}, wait, 8925},
+		"or for 15 minutes in a teardown":               {800, edits{refused, noTimeout, func(p *podState) { p.options.TeardownSince = at(60) }}, wait, 900},
+		"one with nothing to lose is deleted at once":   {0, edits{refused, noTimeout, idle}, force, 8930},
+		"a job with no annotation gets 15 minutes":      {899, edits{noTimeout, job}, wait, 900},
+		"and is then evicted":                           {900, edits{noTimeout, job}, evict, 8925},
+		"a pod that no eviction has reached is deleted": {530, edits{deadline(600)}, force, 600},
 
 		"a failure is no refusal":                   {400, edits{noEffectSince(390)}, wait, 420},
 		"nor a reason to abandon":                   {400, edits{noEffectSince(390), abandon}, wait, 420},
 		"but 30 s without effect block the pod":     {420, edits{noEffectSince(390)}, force, 9999},
-		"a late eviction gets 5 s to show":          {590, edits{noEffectSince(590), func(p *podState) { p.options.Deadline = at(600) }}, wait, 595},
+		"a late eviction gets 5 s to show":          {590, edits{noEffectSince(590), deadline(600), func(p *podState) { p.firstSeen = at(590) }}, wait, 595},
 		"a protected pod is not evicted":            {0, edits{protected}, wait, 240},
 		"a stopping pod gets its grace and 15 s":    {70, edits{stopping(time.Minute)}, wait, 85},
 		"or its timeout, if that is less":           {70, edits{stopping(time.Hour)}, wait, 325},
 		"an unreachable node's pod is evicted":      {0, edits{unreachable}, evict, -1},
 		"once":                                      {400, edits{unreachable, refused}, giveUp, -1},
-		"unless it is protected":                    {0, edits{unreachable, protected}, giveUp, -1},
+		"a protected one waits for its node":        {299, edits{unreachable, protected, noTimeout}, wait, 300},
+		"for five minutes":                          {300, edits{unreachable, protected, noTimeout}, giveUp, -1},
 		"which doesn't matter on a dead instance":   {0, edits{protected, func(p *podState) { p.options.Dead = true }}, evict, -1},
 		"a deletion that was postponed has a pause": {240, edits{refused, func(p *podState) { p.attempts.deleteAt = at(241) }}, wait, 241},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := podState{pod: Pod{Grace: time.Minute}, options: Options{Timeout: 5 * time.Minute, Force: true}, began: began, clock: began, now: at(tc.now)}
+			p := podState{pod: Pod{Grace: time.Minute}, options: Options{Timeout: 5 * time.Minute, Force: true}, began: began, clock: began, unknownSince: began, now: at(tc.now)}
 			for _, edit := range tc.edits {
 				edit(&p)
 			}
@@ -114,18 +132,23 @@ func TestAPodsClockCountsOnlyTheTimeInWhichItCouldHaveGone(t *testing.T) {
 	}
 }
 
-func TestWhenAPDBsNextPodMayBeForced(t *testing.T) {
-	last := record.Forcing{Pod: "first", At: at(100), Version: "1", Healthy: 3}
+func TestAQueueIsPlannedAgainstTheDeadline(t *testing.T) {
+	const earliest, latest = 5000, 10_000
 	for name, tc := range map[string]struct {
-		pdb  pdb
-		want int
+		departing, progress, forced int
+		recovered, shut             bool
+		want                        int
 	}{
-		"its status is from before":                     {pdb{version: "1", healthy: 3}, 400},
-		"a pod is missing":                              {pdb{version: "2", healthy: 3, short: true}, 400},
-		"it expects fewer, since nothing replaces them": {pdb{version: "2", healthy: 2}, 400},
-		"it has recovered":                              {pdb{version: "2", healthy: 3}, 105},
+		"the only pod goes at the last moment":        {departing: 1, progress: -1, forced: -1, want: latest},
+		"each of three gets 15 minutes":               {departing: 3, progress: 10, forced: -1, want: latest - 1800},
+		"many start no earlier than half-way":         {departing: 80, progress: -1, forced: -1, want: earliest},
+		"and share what is left":                      {departing: 50, progress: -1, forced: 5000, want: 5100},
+		"or follow once the workload has recovered":   {departing: 50, progress: -1, forced: 5000, recovered: true, want: 5005},
+		"unless its operator has shut its PDB":        {departing: 50, progress: -1, forced: 5000, recovered: true, shut: true, want: 5100},
+		"a roll that is fast enough is never hurried": {departing: 10, progress: 7000, forced: -1, want: 7300},
 	} {
-		assert.Equal(t, at(tc.want), nextForce(last, tc.pdb, "second", 5*time.Minute), name)
-		assert.Zero(t, nextForce(last, tc.pdb, "first", 5*time.Minute), "a deletion may be tried again")
+		q := queue{shut: tc.shut, Standing: workload.Standing{Departing: tc.departing, Recovered: tc.recovered}}
+		q.Progress, q.Forced.At = at(tc.progress), at(tc.forced)
+		assert.Equal(t, at(tc.want), planQueues([]queue{q}, at(earliest), at(latest)), name)
 	}
 }

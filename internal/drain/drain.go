@@ -207,7 +207,9 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		}
 		n.unexplained = n.unexplained || !placeKnown
 		t.state.GivenUp = d.action == giveUp
-		if t.state.GivenUp {
+		if t.state.GivenUp && t.idle != "" { // nothing is lost with it
+			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.idle + ", and " + d.reason})
+		} else if t.state.GivenUp {
 			p.givenUp = append(p.givenUp, report.Pod{Name: t.String(), Reason: d.reason, Unready: t.unready})
 		}
 		keptFrom = min(keptFrom, n.keptFrom(t, state, d))
@@ -226,7 +228,7 @@ func (r *run) handle(ctx context.Context, t *tracked, waitsFor prerequisite, opt
 	defer r.node.cluster.deciding.Unlock()
 	state := r.podState(t, waitsFor, options, pdbs, now)
 	d := decide(state)
-	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d, pdbs.Synced), r.readCapacity(ctx, t, state, d.risk))
+	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d), r.readCapacity(ctx, t, state, d.risk))
 	return state, d
 }
 

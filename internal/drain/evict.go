@@ -17,11 +17,11 @@ import (
 
 const (
 	// A refusal by a PDB is retried as soon as the PDB changes. These intervals are for
-	// a change that the watch misses, and for PDBs that we may not read.
-	retryWatched   = 30 * time.Second
+	// a change that the watch misses, and for PDBs that can't be read.
+	retryWatched   = 5 * time.Minute
 	retryUnwatched = 2 * time.Second
-	// maxRetryPause is the longest pause after any other answer, unless the server asks for more.
-	maxRetryPause = 5 * time.Second
+	// maxRetryPause is the longest pause after any other answer, unless the server asks for more, up to maxRetryAfter.
+	maxRetryPause, maxRetryAfter = 5 * time.Second, 30 * time.Second
 )
 
 const neverAllows = "it needs every one of its pods, so it never allows an eviction"
@@ -95,7 +95,7 @@ func interpret(verb string, err error, pdbs []pdb) answer {
 
 	a := answer{reason: fmt.Sprintf("could not be %s: %v", verb, err)}
 	if seconds, ok := apierrors.SuggestsClientDelay(err); ok {
-		a.retryAfter = min(time.Duration(seconds)*time.Second, retryWatched)
+		a.retryAfter = min(time.Duration(seconds)*time.Second, maxRetryAfter)
 	}
 	switch {
 	case kube.Refused(err), kube.WebhookDown(err):
@@ -111,10 +111,8 @@ func interpret(verb string, err error, pdbs []pdb) answer {
 }
 
 // pause is how long to leave the pod alone after its n-th request.
-func (a answer) pause(n int, pdbsWatched bool) time.Duration {
+func (a answer) pause(n int) time.Duration {
 	switch {
-	case a.verdict == refusedByPDB && pdbsWatched:
-		return retryWatched
 	case a.verdict == refusedByPDB:
 		return retryUnwatched
 	case a.verdict == accepted:

@@ -88,10 +88,10 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 		pod: pod, options: options, underPDB: len(under) > 0, capacity: capacity{hasNode: new(true)},
 		began: f.now, firstSeen: f.now, clock: f.now, stopping: f.now, now: f.now, unknownSince: cmp.Or(options.UnreachableSince, f.now),
 	}
-	forecast := Forecast{Pod: pod, Fate: report.Goes, Takes: min(pod.Grace, options.limit())}
+	forecast := Forecast{Pod: pod, Fate: report.Goes, Takes: min(pod.Grace, options.Limit())}
 	var reasons []string
-	if pod.Grace > options.limit() {
-		reasons = append(reasons, fmt.Sprintf("gets %s of its grace period of %s", options.limit(), pod.Grace))
+	if pod.Grace > options.Limit() {
+		reasons = append(reasons, fmt.Sprintf("gets %s of its grace period of %s", options.Limit(), pod.Grace))
 	}
 	replaced := false
 	if pod.workload.Kind != "" && pod.ready && !options.kubeletDown() {
@@ -124,7 +124,7 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 		forecast.Takes += options.patience()
 	case d.blocked:
 		forecast.Fate = report.Blocks
-		forecast.Takes = options.limit()
+		forecast.Takes = options.Limit()
 		reasons = append([]string{d.reason}, reasons...)
 		if !d.forceAt.IsZero() {
 			reasons = append(reasons, fmt.Sprintf("if that lasts, it is deleted after %s", d.forceAt.Sub(f.now).Round(time.Second)))

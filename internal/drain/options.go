@@ -45,8 +45,8 @@ func (o Options) kubeletDown() bool { return o.Dead || o.Unreachable }
 // patience is how long a pod that has asked for nothing is waited for without progress, if it would suffer.
 func (o Options) patience() time.Duration { return cmp.Or(o.Timeout, record.DefaultPatience) }
 
-// limit is how long a protected pod is waited for. By default only the deadline ends that, where there is one.
-func (o Options) limit() time.Duration {
+// Limit is how long a protected pod is waited for. By default only the deadline ends that, where there is one.
+func (o Options) Limit() time.Duration {
 	if o.Timeout == 0 && !o.Deadline.IsZero() {
 		return kube.Forever
 	}
@@ -70,7 +70,7 @@ func UnreachableDeadline(state record.Drain, options Options, started time.Time)
 	if options.Held {
 		return options.Deadline
 	}
-	timeout := cmp.Or(options.UnreachableTimeout, options.limit())
+	timeout := cmp.Or(options.UnreachableTimeout, options.Limit())
 	due := change.Earliest(state.UnreachableSince.Add(timeout), options.teardownEnds(state.UnreachableSince))
 	return change.Earliest(change.Latest(due, started.Add(min(lastTryTime, timeout))), options.Deadline)
 }

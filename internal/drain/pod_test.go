@@ -2,18 +2,20 @@ package drain
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
+
+	"github.com/offramp/offramp/internal/kube"
 )
 
 func TestWhatAPodIs(t *testing.T) {
 	type traits struct {
-		stays, protected   string
-		critical, hostPort bool
+		stays, protected string
+		priority         int32
+		hostPort         bool
 	}
 	for manifest, want := range map[string]traits{
 		`{}`: {},
@@ -25,8 +27,8 @@ func TestWhatAPodIs(t *testing.T) {
 		`status: {phase: Failed}`:                                                  {stays: "has finished"},
 		`metadata: {annotations: {karpenter.sh/do-not-disrupt: " True"}}`:          {protected: "the annotation karpenter.sh/do-not-disrupt"},
 		`metadata: {annotations: {karpenter.sh/do-not-disrupt: "false"}}`:          {},
-		`spec: {priority: 2000001000}`:                                             {critical: true},
-		`spec: {priority: 1000000000}`:                                             {},
+		`spec: {priority: 2000001000}`:                                             {priority: 2000001000},
+		`spec: {priorityClassName: system-cluster-critical}`:                       {priority: 2000000000},
 		`spec: {hostNetwork: true}`:                                                {hostPort: true},
 		`spec: {initContainers: [{ports: [{hostPort: 80}]}]}`:                      {hostPort: true},
 		`spec: {containers: [{ports: [{containerPort: 80}]}]}`:                     {},
@@ -34,8 +36,8 @@ func TestWhatAPodIs(t *testing.T) {
 		var object corev1.Pod
 		require.NoError(t, yaml.UnmarshalStrict([]byte(manifest), &object))
 
-		p := newPod(&object, time.Time{})
+		p := newPod(&object, &kube.Client{})
 
-		assert.Equal(t, want, traits{p.Stays, p.Protected, p.Critical, p.HostPort}, manifest)
+		assert.Equal(t, want, traits{p.Stays, p.Protected, p.Priority, p.HostPort}, manifest)
 	}
 }

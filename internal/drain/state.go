@@ -40,16 +40,16 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 		restarted = now
 	}
 	paused := options.Held || options.Unreachable || waitsFor.kind != nothing && !t.Terminating
-	if paused || !t.state.Paused.IsZero() { // progress from before a pause must not count as time that has run
-		restarted = change.Latest(restarted, change.Earliest(p.progress, now))
+	if paused && t.state.Paused.IsZero() && p.progress.Before(now) { // the pause then moves that progress along with the clock
+		restarted = change.Latest(restarted, p.progress)
 	}
 	p.clock = runClock(&t.state, paused, restarted, now)
 
 	if t.refused && t.asked != t.circumstances() {
 		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbTurns.allows(t.pdbs[0]))
 	}
-	if t.refusedByPDB && pdbs.Synced && t.evicted { // while the PDB is moving, its watch says when to ask
-		p.attempts.evictAt = change.Latest(t.evictAt, after(t.movedAt, slowestStep))
+	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the PDB's watch says when to ask
+		p.attempts.evictAt = change.Latest(t.evictAt.Add(retryWatched), after(t.movedAt, slowestStep))
 	}
 	return p
 }

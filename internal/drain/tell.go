@@ -54,7 +54,7 @@ func (n *news) note(t *tracked, p podState, d decision) {
 	}
 	// A warning waits a moment for its cause, unless it has waited long, or the departure's deadline is too near for that.
 	urgent := change.Due(p.options.Deadline, p.now.Add(3*notify.LeadTime))
-	explained := t.unreadyKnown || urgent || n.hasCome(after(d.warnAt, notify.LeadTime), p.now)
+	explained := t.unreadyKnown || urgent || n.hasCome(change.Latest(d.warnAt, p.firstSeen).Add(notify.LeadTime), p.now)
 	if explained && n.warn(&t.told, d.warnAt, pod.Deadline(), p.now) {
 		n.due = append(n.due, pod)
 	}
@@ -76,7 +76,7 @@ func (n *news) noteBlocked(t *tracked, pod report.Pod, p podState, d decision) {
 		pod.StalledSince = change.Latest(since, t.movedAt)
 	}
 	n.blocked = append(n.blocked, pod)
-	if stuck {
+	if stuck || change.Due(d.warnAt, p.now) {
 		n.stuck = append(n.stuck, pod)
 	}
 	if stalled && !t.told.stalled {

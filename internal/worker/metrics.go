@@ -83,7 +83,7 @@ func (w *Worker) gauge(records iter.Seq[record.Record]) {
 		}
 		// A pod that won't be forced fails the drain when its time is up.
 		fails := r.Expires
-		if r.Policy.DrainTimeout > 0 || fails.IsZero() {
+		if r.Policy.DrainTimeout > 0 || fails.IsZero() || !r.TeardownSince.IsZero() {
 			fails = step.Started.Add(r.Policy.Patience())
 		}
 		if since := r.Drain.UnreachableSince; !since.IsZero() {

@@ -108,8 +108,11 @@ func (s *Spec) readDeployment(ctx context.Context, client *kube.Client, ref reco
 		return err
 	}
 	s.setPods(d.Spec.Replicas, d.Spec.MinReadySeconds, d.Spec.Selector, &d.Spec.Template.Spec)
-	if value, set := d.Annotations[surgeAnnotation]; set {
-		s.Surge = new(strings.EqualFold(strings.TrimSpace(value), "true"))
+	switch strings.ToLower(strings.TrimSpace(d.Annotations[surgeAnnotation])) {
+	case "true", "yes", "on":
+		s.Surge = new(true)
+	case "false", "no", "off":
+		s.Surge = new(false)
 	}
 	s.maxSurge = defaultShare
 	if rolling := d.Spec.Strategy.RollingUpdate; rolling != nil {

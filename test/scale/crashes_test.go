@@ -37,6 +37,7 @@ func TestADepartureThatKillsTheProcessHoldsUpNoOther(t *testing.T) {
 				a.hookTimeout(5 * minute)
 				bad := nodes[c.bad]
 				a.poison(bad)
+				a.set("DRAIN_TIMEOUT=15m")
 				a.start()
 
 				a.scaleIn(0, nodes...)
@@ -103,6 +104,7 @@ func TestAHookIsCompletedEvenIfItsNodeCannotBeTouched(t *testing.T) {
 	tell(t, func(t *testing.T, a *account) {
 		bad := a.nodes(1, sandbox.Pod{})[0]
 		a.fatal = func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/nodes/"+bad.Name) }
+		a.set("DRAIN_TIMEOUT=15m")
 		a.start()
 
 		a.scaleIn(0, bad)

@@ -90,7 +90,7 @@ func TestANodeThatClusterAutoscalerHasEmptiedIsStillDeregistered(t *testing.T) {
 
 		s.depart(node)
 
-		assert.Equal(t, []corev1.Taint{theirs, {Key: "offramp/departing", Effect: corev1.TaintEffectNoSchedule}}, node.Get().Spec.Taints)
+		assert.Equal(t, []corev1.Taint{theirs, {Key: "status-taint.cluster-autoscaler.kubernetes.io/offramp-departing", Effect: corev1.TaintEffectNoSchedule}}, node.Get().Spec.Taints)
 		assert.Equal(t, "true", node.Get().Labels["node.kubernetes.io/exclude-from-external-load-balancers"])
 		s.soonAfter(30*second, s.purged(node), 2*second)
 	})

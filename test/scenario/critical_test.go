@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/offramp/offramp/internal/report"
@@ -52,16 +53,38 @@ func TestACriticalPodWaitsWhileAPodDisruptionBudgetLetsPodsGoInTurn(t *testing.T
 	})
 }
 
-func TestACriticalPodGoesAMinuteAfterTheOrdinaryOnesHaveStalled(t *testing.T) {
+func TestAPodOfAHigherPriorityStaysWithAQuorumThatWaitsForItsOwnHealth(t *testing.T) {
 	virtual(t, func(_ *testing.T, s *stage) {
 		node := s.AddNode() // and no other, so no replacement starts
-		s.AddDeployment(2, sandbox.Pod{Name: "queue", Stop: 10 * second})
+		s.AddStatefulSet(2, sandbox.Pod{Name: "queue", Stop: 10 * second})
 		s.AddBudget(sandbox.Budget{App: "queue", MaxUnavailable: 1})
-		node.AddPods(sandbox.Pod{Name: "dns", Edit: critical})
+		node.AddPods(sandbox.Pod{Name: "cache", Edit: priority(1000)})
+		s.drainTimeout(5 * minute)
 
 		s.ended(s.depart(node), report.Drain, report.Done, "evicted 2 pods, and deleted")
 
-		s.soonAfter(70*second, s.at(journal.PodStopping, "dns"), second)
+		s.soonAfter(s.at(journal.PodGone, "queue-1"), s.at(journal.PodStopping, "cache"), second)
+	})
+}
+
+func priority(value int32) func(*corev1.Pod) {
+	return func(p *corev1.Pod) { p.Spec.Priority = &value }
+}
+
+func TestThePodThatMountsAJobsBucketAndTheNodesAgentOutliveIt(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		node.AddPods(
+			sandbox.Pod{Name: "report", RunsFor: 20 * minute, Annotations: annotations{safeToEvict: "false"}},
+			sandbox.Pod{Name: "mountpoint", Edit: func(p *corev1.Pod) { p.Spec.PriorityClassName = "system-node-critical" }},
+			sandbox.Pod{Name: "agent", Owner: "Collector", Annotations: annotations{"cluster-autoscaler.kubernetes.io/daemonset-pod": "true"}},
+		)
+
+		s.ended(s.depart(node), report.Drain, report.Done, "evicted 1 pod")
+
+		s.never(journal.PodStopping, "report")
+		s.soonAfter(s.at(journal.PodGone, "report"), s.at(journal.PodStopping, "mountpoint"), second)
+		assert.Equal(t, []string{"agent"}, node.Running())
 	})
 }
 

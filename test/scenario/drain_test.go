@@ -162,12 +162,13 @@ func TestAnEvictionFollowsItsBudgetAtOnce(t *testing.T) {
 		s.AddDeployment(10, sandbox.Pod{Name: "web", Start: s.scaled(7 * second)})
 		s.AddBudget(sandbox.Budget{App: "web", MaxUnavailable: 1})
 		s.AddNode()
+		s.set("SURGE=false")
 
 		s.ended(s.depart(node), report.Drain, report.Done, "evicted 10 pods")
 
 		s.soonAfter(s.scaled(63*second), s.at(journal.PodStopping, ""), 500*time.Millisecond)
 		if !s.Live && !s.interrupted(handOver, crash) {
-			assert.Equal(t, 10+9+6, s.evictions(), "a first try each, one when the budget has room, and one each 30 s")
+			assert.Equal(t, 10+9, s.evictions(), "a first try each, and one when the budget has room")
 		}
 	})
 }
@@ -298,6 +299,7 @@ func TestAnUnreachableNodeIsNotWaitedFor(t *testing.T) {
 				node := s.AddNode()
 				node.AddPods(sandbox.Pod{Name: "db", Stop: 10 * minute, Detach: second})
 				s.withBalancer(s.scaled(minute))
+				s.drainTimeout(30 * second) // a pod that is using its grace period would otherwise get five minutes
 				if from == 0 {
 					node.Disconnect()
 				} else {

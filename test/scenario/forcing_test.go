@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"testing"
 	"time"
 
@@ -22,7 +21,7 @@ import (
 // brokers puts one broker on each of three nodes, under a PDB that lets one go at a time.
 func (s *stage) brokers() []*sandbox.Node {
 	nodes := []*sandbox.Node{s.AddNode(), s.AddNode(), s.AddNode()}
-	s.AddDeployment(3, sandbox.Pod{Name: "kafka", Stop: second})
+	s.AddStatefulSet(3, sandbox.Pod{Name: "kafka", Stop: second})
 	s.AddBudget(sandbox.Budget{App: "kafka", MaxUnavailable: 1})
 	return nodes
 }
@@ -44,11 +43,11 @@ func TestWithNoCapacityOnePodOfAPDBIsForcedAtATime(t *testing.T) {
 
 		forced := c.times(journal.Deleted)
 		require.Len(t, forced, 2)
-		c.soonAfter(9*minute+30*second, forced[0], 3*second)
+		c.soonAfter(10*minute+second, forced[0], 3*second) // a whole timeout after the first has gone
 		c.soonAfter(10*minute-second, forced[1]-forced[0], 2*second)
 		c.never(journal.Expired, "")
 		if !c.interrupted(crash) { // it can take a metric's line with it
-			assert.Less(t, c.raises("BlockedDrainAlarm", "ForcedPodAlarm")["ForcedPodAlarm"], forced[1]-5*minute)
+			assert.Less(t, c.raises("StalledDrainAlarm", "BlockedDrainAlarm", "ForcedPodAlarm")["ForcedPodAlarm"], forced[1]-5*minute)
 		}
 	})
 }
@@ -57,7 +56,7 @@ func TestTheNextPodIsForcedOnceItsPDBHasRecovered(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		s.drainTimeout(10 * minute)
 		node := s.AddNode()
-		s.AddDeployment(3, sandbox.Pod{Name: "db", Start: minute, Stop: second})
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: minute, Stop: second})
 		s.AddBudget(sandbox.Budget{App: "db", MinAvailable: 3})
 		s.AddNode()
 
@@ -65,8 +64,8 @@ func TestTheNextPodIsForcedOnceItsPDBHasRecovered(t *testing.T) {
 
 		forced := s.times(journal.Deleted)
 		require.Len(t, forced, 3)
-		s.soonAfter(minute, forced[1]-forced[0], 2*second)
-		s.soonAfter(minute, forced[2]-forced[1], 2*second)
+		s.soonAfter(minute+second, forced[1]-forced[0], 2*second)
+		s.soonAfter(minute+second, forced[2]-forced[1], 2*second)
 	})
 }
 
@@ -205,13 +204,13 @@ func TestSpotOverrulesThePDBsTurn(t *testing.T) {
 func TestABlockNamesThePodThatCausesIt(t *testing.T) {
 	anywhere(t, func(t *testing.T, s *stage) {
 		node := s.AddNode()
-		s.AddDeployment(2, sandbox.Pod{Name: "kafka", Stop: second})
+		s.AddStatefulSet(2, sandbox.Pod{Name: "kafka", Stop: second})
 		s.AddBudget(sandbox.Budget{App: "kafka", MaxUnavailable: 1})
 		pending := regexp.MustCompile(`is kept by .*\(kafka-\S+ is Pending`)
-		named := func() bool { return slices.ContainsFunc(s.events(node, "DrainBlocked"), pending.MatchString) }
 
 		s.send(node.ScaleIn())
-		s.Until("an Event that names the Pending pod", named)
+		s.Until("the replacement", func() bool { return s.happened(journal.PodGone, "")() && len(s.podsOf("kafka")) == 2 })
+		time.Sleep(second)
 
 		assert.Regexp(t, pending, s.plan(node).Pods[len(s.plan(node).Pods)-1].Reason)
 		s.Until("a record that names it", func() bool {

@@ -42,9 +42,10 @@ func TestOneFailedReadAfterAHandOverDoesNotEndTheDrain(t *testing.T) {
 		t.Run(resource, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				node := s.AddNode()
-				s.AddDeployment(3, sandbox.Pod{Name: "queue", Start: 10 * minute, Stop: 5 * second})
+				s.AddStatefulSet(3, sandbox.Pod{Name: "queue", Start: 10 * minute, Stop: 5 * second})
 				s.AddBudget(sandbox.Budget{App: "queue", MaxUnavailable: 1})
 				s.AddNode()
+				s.drainTimeout(15 * minute)
 				s.failOneRead(resource, 15*minute)
 				s.send(node.ScaleIn())
 				time.Sleep(30 * second) // so that the next worker starts after DRAIN_TIMEOUT has passed
@@ -55,7 +56,7 @@ func TestOneFailedReadAfterAHandOverDoesNotEndTheDrain(t *testing.T) {
 				s.ended(r, report.Volumes, report.Done)
 				s.never(journal.Deleted, "")
 				assert.Empty(t, node.Running())
-				s.soonAfter(20*minute+5*second, s.completed(node), 4*second)
+				s.soonAfter(20*minute+15*second, s.completed(node), 4*second)
 			})
 		})
 	}

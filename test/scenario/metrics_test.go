@@ -202,7 +202,7 @@ func TestTheTemplateWatchesTheMetricsOfTheCode(t *testing.T) {
 		}
 		assert.Contains(t, string(manual), "\n## "+strings.TrimPrefix(a.Name, "${AWS::StackName}-")+"\n")
 	}
-	assert.Equal(t, 7, alarms)
+	assert.Equal(t, 8, alarms)
 
 	var dashboard struct {
 		Widgets []struct{ Properties struct{ Metrics [][]string } }
@@ -276,18 +276,18 @@ func TestABlockedDrainRaisesItsAlarmMinutesBeforeABudgetIsBypassed(t *testing.T)
 	}{"usual": {30 * second, cloud.Bucket}, "forced at half time": {10 * minute, cloud.Bucket}, "alone": {30 * second, ""}} {
 		t.Run(name, func(t *testing.T) {
 			monitored(t, func(t *testing.T, c *cloudWatch) {
-				c.set("STATE_BUCKET=" + story.bucket)
+				c.set("STATE_BUCKET="+story.bucket, "DRAIN_TIMEOUT=20m")
 
 				c.send(c.blocked(story.grace).ScaleIn())
 				if story.bucket == "" {
 					c.invocations.Wait() // without a lease, each tick would run the departure too
 					require.NoError(t, c.errors)
-					assert.Less(t, c.raises("BlockedDrainAlarm", "ForcedPodAlarm", "TickStoppedAlarm")["BlockedDrainAlarm"], c.at(journal.PodStopping, "db")-3*minute)
+					assert.Less(t, c.raises("StalledDrainAlarm", "BlockedDrainAlarm", "ForcedPodAlarm", "TickStoppedAlarm")["BlockedDrainAlarm"], c.at(journal.PodStopping, "db")-3*minute)
 					return
 				}
-				c.tickFor(20 * minute)
+				c.tickFor(25 * minute)
 
-				assert.Less(t, c.raises("BlockedDrainAlarm", "ForcedPodAlarm")["BlockedDrainAlarm"], c.at(journal.PodStopping, "db")-3*minute)
+				assert.Less(t, c.raises("StalledDrainAlarm", "BlockedDrainAlarm", "ForcedPodAlarm")["BlockedDrainAlarm"], c.at(journal.PodStopping, "db")-3*minute)
 				assert.Equal(t, []float64{1}, c.values(metrics.PodsForced))
 			})
 		})
@@ -302,7 +302,7 @@ func TestAnAbandonedDepartureRaisesOneAlarmBeforeAndOneAfter(t *testing.T) {
 		c.send(node.ScaleIn())
 		c.tickFor(20 * minute)
 
-		assert.Less(t, c.raises("BlockedDrainAlarm", "FailedDepartureAlarm")["BlockedDrainAlarm"], c.completed(node)-3*minute)
+		assert.Less(t, c.raises("StalledDrainAlarm", "BlockedDrainAlarm", "FailedDepartureAlarm")["BlockedDrainAlarm"], c.completed(node)-3*minute)
 		assert.Equal(t, []float64{1}, c.values(metrics.Departures, "Result", "ABANDON"))
 	})
 }

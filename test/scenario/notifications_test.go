@@ -62,6 +62,7 @@ func TestABlockedPodIsToldOfThenWarnedOfThenForced(t *testing.T) {
 		r := s.withWebhook()
 		node := s.blocked(30 * second)
 		node.AddPods(sandbox.Pod{Name: "web"})
+		s.drainTimeout(15 * minute)
 
 		s.depart(node)
 
@@ -171,7 +172,7 @@ func TestWhatNeedsNoPersonIsNoNews(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		r := s.withWebhook()
 		node := s.AddNode()
-		s.AddDeployment(6, sandbox.Pod{Name: "db", Start: 25 * second, Stop: second})
+		s.AddStatefulSet(6, sandbox.Pod{Name: "db", Start: 25 * second, Stop: second})
 		s.AddBudget(sandbox.Budget{App: "db", MaxUnavailable: 1})
 		s.AddNode()
 

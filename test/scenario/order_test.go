@@ -139,7 +139,8 @@ func TestTheWaitForASuccessorIsBounded(t *testing.T) {
 		reports := s.departAll(first, last)
 
 		assert.Contains(t, reports[1].Warnings, "ingress was left with no healthy target")
-		s.soonAfter(330*second, s.at(journal.PodStopping, ""), 2*second)
+		// The last pod waits for its load balancer, and then as long as any that its workload can't spare.
+		s.soonAfter(330*second+15*minute, s.at(journal.PodStopping, ""), 2*second)
 	})
 }
 

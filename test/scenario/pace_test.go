@@ -16,13 +16,15 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// fleet adds nodes of a group with one pod of the app each, which takes so long to start.
+// fleet adds nodes of a group with one pod of the app each, which takes so long to start. Only MAX_DRAINS paces
+// those: their rollout spares them all and allows no surge, and one more stays on a node that takes no other.
 func (s *stage) fleet(group, app string, n int, start time.Duration) (nodes []*sandbox.Node) {
-	for range n {
+	for range n + 1 {
 		nodes = append(nodes, s.AddNode(sandbox.NodeSpec{Group: group, Edit: func(n *corev1.Node) { n.Labels["fleet"] = app }}))
 	}
-	s.AddDeployment(n, sandbox.Pod{Name: app, Start: start, Stop: second, Edit: func(p *corev1.Pod) { p.Spec.NodeSelector["fleet"] = app }})
-	return nodes
+	s.AddDeployment(n+1, sandbox.Pod{Name: app, Start: start, Stop: second, Edit: func(p *corev1.Pod) { p.Spec.NodeSelector["fleet"] = app }}, rolling(0, n+1))
+	nodes[n].Edit(func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	return nodes[:n]
 }
 
 // spareFor adds a node that stays, and takes the app's pods.
@@ -75,8 +77,9 @@ func TestANodeWhoseTurnHasComeIsNotKeptAsALastTargetForOneThatWaits(t *testing.T
 		t.Run(fmt.Sprint("node ", first, " first"), func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.set("MAX_DRAINS=1")
-				nodes := s.fleet(sandbox.Group, "ingress", 2, 5*second)
-				s.spareFor("ingress")
+				nodes := []*sandbox.Node{s.AddNode(), s.AddNode()}
+				s.AddDeployment(2, sandbox.Pod{Name: "ingress", Start: 5 * second, Stop: second})
+				s.AddNode()
 				s.ingress(cloud.InstanceGroup, sandbox.PolicyLocal, 0)
 				s.Cloud.ScaleIn(nodes[1-first].Instance, "") // its event is lost, so the search finds it next
 

@@ -37,7 +37,7 @@ func TestAPlanWritesNothingAndForetellsTheDeparture(t *testing.T) {
 			{Name: "shop/agent", Fate: report.Stays, Reason: "belongs to a DaemonSet"},
 			{Name: "shop/db", Fate: report.Blocks, Reason: "is kept by the PodDisruptionBudget shop/db-budget, which allows no disruption now; it needs every one of its pods, so it never allows an eviction; if that lasts, it is deleted after 4m0s"},
 			{Name: "shop/ingress", Fate: report.Goes, Reason: "waits for ingress to let go of the instance"},
-			{Name: "shop/dns", Fate: report.Goes, Reason: "is critical, and goes after the ordinary pods"},
+			{Name: "shop/dns", Fate: report.Goes, Reason: "goes after the pods of a lower priority, which may need it"},
 		}, plan.Pods)
 		assert.ElementsMatch(t, []report.PlannedBalancer{
 			{Name: "ingress", Service: "shop/ingress", DelaySeconds: 30, When: "at once, while the pods move"},

@@ -62,7 +62,7 @@ func TestAPodsOwnersLearnFromItsEventsWhatHappened(t *testing.T) {
 func TestABlockedPodsEventNamesThePodThatCausesIt(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.AddNode()
-		s.AddDeployment(2, sandbox.Pod{Name: "kafka", Stop: second})
+		s.AddStatefulSet(2, sandbox.Pod{Name: "kafka", Stop: second})
 		s.AddBudget(sandbox.Budget{App: "kafka", MaxUnavailable: 1})
 		s.drainTimeout(5 * minute)
 

@@ -74,6 +74,7 @@ func TestANodeThatReturnsGivesItsPodsAWholeTimeoutWhicheverReleaseSkippedItsDrai
 				s.withBalancer(10 * minute)
 				s.drainTimeout(5 * minute)
 				node.Disconnect()
+				time.Sleep(6 * minute) // too long ago to be waited for
 				s.after(6*minute, node.Reconnect)
 				s.runFor(node.ScaleIn(), 2*minute)
 				if old {

@@ -94,7 +94,7 @@ func TestNoPodIsForcedOffAnUnreachableNode(t *testing.T) {
 		s.drainTimeout(20 * second)
 		node.Disconnect()
 
-		s.ended(s.depart(node), report.Drain, report.Skipped, "unreachable")
+		s.ended(s.depart(node), report.Drain, report.TimedOut, "unreachable", "/db", "/job")
 
 		s.never(journal.PodStopping, "")
 		s.soonAfter(s.at(journal.Drained, node.Instance), s.completed(node), 2*second)

@@ -115,9 +115,9 @@ func TestADrainOfTheFirstReleaseResumesWithItsClocksAndItsReport(t *testing.T) {
 
 		r := s.await(nodes.draining)[0]
 
-		// These are the times that the stored report announces.
+		// These follow from the stored clocks.
 		s.soonAfter(9*minute+30*second, s.at(journal.Deleted, "db"), second)         // its clock started with the drain
-		s.soonAfter(9*minute+40*second, s.at(journal.Deleted, "queue-1"), second)    // when its PDB had let queue-0 go
+		s.soonAfter(11*minute+40*second, s.at(journal.Deleted, "queue-1"), second)   // a whole timeout after queue-0 had gone
 		s.soonAfter(10*minute+31*second, s.at(journal.Deleted, "ingress"), 2*second) // when its load balancer had drained
 		s.soonAfter(s.at(journal.PodGone, "queue-1"), s.completed(nodes.draining), 3*second)
 		assert.Equal(t, []string{"agent"}, nodes.draining.Running())
@@ -148,7 +148,7 @@ func TestAHoldOfTheFirstReleaseHolds(t *testing.T) {
 
 		s.soonAfter(12*minute+30*second, s.completed(node), 3*second)
 		s.never(journal.PodStopping, "ledger")
-		s.ended(r, report.Drain, report.Skipped, "unreachable")
+		s.ended(r, report.Drain, report.TimedOut, "unreachable", "shop/ledger")
 		assert.Equal(t, []string{"shop/cache"}, r.Step(report.Drain).Pods.Evicted)
 		assert.Empty(t, s.Cloud.Objects("active/"))
 	})

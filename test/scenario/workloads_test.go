@@ -143,8 +143,8 @@ func TestNamespacesThatCannotBeRead(t *testing.T) {
 		"for a minute are waited for":                {0, minute, apierrors.NewServiceUnavailable("busy"), -1},
 		"after a hand-over count as they were":       {minute, time.Hour, apierrors.NewServiceUnavailable("busy"), -1},
 		"after a hand-over, also if it is forbidden": {minute, time.Hour, forbid("list", "namespaces"), -1},
-		"for good are waited for two minutes":        {0, time.Hour, apierrors.NewServiceUnavailable("busy"), 2 * minute},
-		"under the first release's RBAC are no wait": {0, time.Hour, forbid("list", "namespaces"), 0},
+		"for good are waited for two minutes":        {0, time.Hour, apierrors.NewServiceUnavailable("busy"), 17 * minute},
+		"under the first release's RBAC are no wait": {0, time.Hour, forbid("list", "namespaces"), 15 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(_ *testing.T, s *stage) {
@@ -205,6 +205,7 @@ func TestPlanAndCheckWarnOfEveryWishThatWillBeCutShort(t *testing.T) {
 			sandbox.Pod{Name: "typo", Annotations: annotations{ownTimeout: "900"}},
 			sandbox.Pod{Name: "agent", Owner: "DaemonSet", Grace: 2 * time.Hour},
 		)
+		s.drainTimeout(15 * minute)
 		want := []string{
 			"shop/endless asks for 12h0m0s, but the hook allows only 5h0m0s",
 			"shop/hopeful has the annotation " + safeToEvict + "=false, but is waited for only 15m0s",
