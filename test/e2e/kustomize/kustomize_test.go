@@ -25,10 +25,9 @@ func TestAnOverlayYieldsTheObjectsOfThePlainManifests(t *testing.T) {
 	require.NoError(t, err)
 	var covered []string
 	for overlay, manifests := range map[string][]string{
-		"resources: [offramp/base]":                                         {"rbac.yaml"},
-		"resources: [offramp/machines]":                                     {"rbac/machines.yaml"},
-		"resources: [offramp/base]\ncomponents: [offramp/components/surge]": {"rbac.yaml", "rbac/surge.yaml"},
-		"resources: [offramp/base]\ncomponents: [offramp/components/surge, offramp/components/delete-node]": {"rbac.yaml", "rbac/surge.yaml", "rbac/delete-node.yaml"},
+		"resources: [offramp/base]":     {"rbac.yaml"},
+		"resources: [offramp/machines]": {"rbac/machines.yaml"},
+		"resources: [offramp/base]\ncomponents: [offramp/components/delete-node]": {"rbac.yaml", "rbac/delete-node.yaml"},
 	} {
 		dir := t.TempDir()
 		require.NoError(t, os.CopyFS(filepath.Join(dir, "offramp"), os.DirFS(project+"/kustomize")))

@@ -65,7 +65,7 @@ var configurations = map[string][]choice{
 		text("GateTimeout", "gate_timeout", "48h"),
 		text("MaxDrains", "max_drains", "7"),
 		text("DeleteNode", "delete_node", "true"),
-		text("Surge", "surge", "true"),
+		text("Surge", "surge", "false"),
 		text("Karpenter", "karpenter", "ignore"),
 		text("Balancers", "balancers", "cluster"),
 		text("ElbRate", "elb_rate", "2.5"),
@@ -94,7 +94,7 @@ var configurations = map[string][]choice{
 	},
 	"an existing role": {
 		wrapped("ExistingRoleArn", "existing_role = { arn = %q }", global+"role/own"),
-		text("Surge", "surge", "true"),
+		text("Surge", "surge", "false"),
 	},
 	"the other branches": {
 		text("Kubeconfig", "kubeconfig", "function.kubeconfig"),
