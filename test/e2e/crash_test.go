@@ -37,7 +37,7 @@ func TestTheNextInvocationFinishesAfterAKill(t *testing.T) {
 	first, event := startEmulator(t, environ), node.ScaleIn()
 	doomed, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	go func() { _, _ = first.invoke(doomed, event) }()
+	go func() { _, _ = first.Invoke(doomed, event) }()
 	var stored record.Record
 	w.Until("a record of the drain under way", func() bool {
 		out, err := bucket.GetObject(ctx, &s3.GetObjectInput{Bucket: new(cloud.Bucket), Key: new("active/" + node.Instance + ".json")})
@@ -49,7 +49,7 @@ func TestTheNextInvocationFinishesAfterAKill(t *testing.T) {
 		pods := stored.Report.Step(report.Drain).Pods
 		return pods != nil && len(pods.Evicted) == 1 && len(pods.Blocked) == 1
 	})
-	require.NoError(t, first.function().Kill())
+	require.NoError(t, first.Function().Kill())
 	first.Stop()
 	require.NoError(t, w.Policy.PodDisruptionBudgets(w.Namespace).Delete(ctx, "db", metav1.DeleteOptions{}))
 	require.Empty(t, w.Journal.Find(journal.Completed, node.Instance))
@@ -58,7 +58,7 @@ func TestTheNextInvocationFinishesAfterAKill(t *testing.T) {
 	second := startEmulator(t, environ)
 	var reports []report.Report
 	w.Until("a tick to take over", func() bool {
-		reports = must(second.invoke(ctx, sandbox.Tick)).Departures
+		reports = must(second.Invoke(ctx, sandbox.Tick)).Departures
 		time.Sleep(time.Second)
 		return len(reports) > 0
 	})

@@ -32,12 +32,12 @@ type drained struct {
 func drainWithOfframp(b *testing.B, w *sandbox.World, node *sandbox.Node) drained {
 	function := startEmulator(b, append(w.Environ(), "ROUTE_PURGE_DOCUMENT="))
 	before, began := functionRequests(b), time.Now()
-	response, err := function.invoke(b.Context(), node.ScaleIn())
+	response, err := function.Invoke(b.Context(), node.ScaleIn())
 	require.NoError(b, err)
 	step := response.Departures[0].Step(report.Drain)
 	require.Equal(b, report.Done, step.Status, step.Reason)
 	require.Empty(b, node.Running())
-	return drained{step.Ended, step.Ended.Sub(began), functionRequests(b) - before, function.peakMB(b)}
+	return drained{step.Ended, step.Ended.Sub(began), functionRequests(b) - before, function.PeakMB(b)}
 }
 
 func functionRequests(b *testing.B) int {
@@ -53,6 +53,7 @@ func drainWithKubectl(b *testing.B, node *sandbox.Node) time.Duration {
 	return time.Since(began)
 }
 
+// fullNode has 110 pods with no owner, PDB or Service. No workload paces them, so offramp and kubectl do the same work.
 func fullNode(w *sandbox.World, spec sandbox.NodeSpec) *sandbox.Node {
 	pods := make([]sandbox.Pod, 110)
 	for i := range pods {

@@ -57,7 +57,7 @@ func TestTheRealFunctionDoesTheWholeJob(t *testing.T) {
 	require.NoError(t, err)
 	w.Cloud.ScaleIn(instance, "87654321-4321-4321-4321-210987654321")
 	function := startEmulator(t, w.Environ())
-	response, err := function.invoke(t.Context(), event)
+	response, err := function.Invoke(t.Context(), event)
 	require.NoError(t, err)
 
 	assert.Equal(t, &moment{routes: netns.Counts{Other: before.Other}, running: []string{"calico-node"}}, completion.Load())

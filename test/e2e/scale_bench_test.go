@@ -84,7 +84,7 @@ func (s scaleIn) run(b *testing.B) {
 	var invocations sync.WaitGroup
 	worker, began := startEmulator(b, append(w.Environ(), fmt.Sprint("AWS_LAMBDA_FUNCTION_MEMORY_SIZE=", s.memoryMB))), time.Now()
 	invocations.Go(func() {
-		response, err := worker.invoke(b.Context(), nodes[0].ScaleIn())
+		response, err := worker.Invoke(b.Context(), nodes[0].ScaleIn())
 		assert.NoError(b, err)
 		assert.Equal(b, s.instances, len(response.Departures)+len(response.Omitted))
 	})
@@ -105,8 +105,8 @@ func (s scaleIn) run(b *testing.B) {
 	b.ReportMetric(float64(len(w.Cloud.Calls(func(c cloud.Call) bool { return c.Throttled }))), "throttled")
 	b.ReportMetric(worstLag(b, w, nodes).Seconds(), "worst-lag-s")
 	b.ReportMetric(total.Seconds(), "total-s")
-	b.ReportMetric(worker.peakMB(b), "peak-MB")
-	b.ReportMetric(worker.cpu(b).Seconds()*1000/float64(s.instances), "CPU-ms/instance")
+	b.ReportMetric(worker.PeakMB(b), "peak-MB")
+	b.ReportMetric(worker.CPU(b).Seconds()*1000/float64(s.instances), "CPU-ms/instance")
 }
 
 // worstLag checks that each hook was completed after the instance's pods had gone, its load balancers had drained and its
