@@ -4,6 +4,8 @@ BENCH ?= .
 INTERRUPT_SEED ?= 1
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 FUNCTION_ARCH ?= arm64
+# Real nodes need root. To run only their tests with it, set this to a command such as `sudo -E`.
+AS_ROOT ?=
 
 # One set of flags for every target but race, so that the AWS SDK is compiled once.
 export CGO_ENABLED = 0
@@ -11,8 +13,11 @@ export GOFLAGS := $(GOFLAGS) -trimpath
 export OFFRAMP_TOOLS = $(TOOLS)/bin
 
 BUILD = go build -tags lambda.norpc -ldflags '-s -w -X main.version=$(VERSION)'
+# `make lint` runs vet. Here it would analyse every dependency once more for each set of flags.
+TEST = go test -vet=off
+E2E = $(TEST) -count=1 -tags e2e
 
-.PHONY: build command purge build-Function dist generate demo test race e2e bench lint clean
+.PHONY: build command purge test-server build-Function dist generate demo test interrupted race race-build e2e nodes bench lint clean
 
 build: command
 	GOOS=linux $(BUILD) -o bin/bootstrap ./lambda
@@ -24,6 +29,9 @@ purge:
 	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/route-purge-amd64 ./ssmdoc/route-purge
 	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/route-purge-arm64 ./ssmdoc/route-purge
 	ln -f bin/route-purge-$(shell go env GOARCH) bin/route-purge
+
+test-server:
+	GOOS=linux $(BUILD) -o bin/test-server ./internal/sandbox/realnodes/server
 
 # `sam build` runs this target for the resource named Function.
 # SAM doesn't tell make the template's architecture, so for x86_64 run `FUNCTION_ARCH=x86_64 sam build`.
@@ -46,36 +54,92 @@ generate:
 demo: command
 	bin/offramp demo
 
-# The scenarios run apart for their flags: each story is told undisturbed, with a hand-over, and with a crash.
 test: purge
-	go test $$(go list ./... | grep -v '/test/scenario$$')
-	go test -timeout 30m ./test/scenario -interrupt=handover,crash -interrupt-seed=$(INTERRUPT_SEED)
+	$(TEST) -timeout 30m ./...
 
-# The race detector needs a C compiler, and compiles every dependency again.
+# `make interrupted` and `make race` run the scenarios that match this, and `make verify` runs them all.
+SCENARIOS ?= Surge|Replica|Workload|Quorum|HandOver|Crash|Lease
+
+# Each scenario runs undisturbed, with a hand-over, and with a crash.
+interrupted: purge
+	$(TEST) -timeout 60m ./test/scenario -run '$(SCENARIOS)' -interrupt=handover,crash -interrupt-seed=$(INTERRUPT_SEED)
+
+# The race detector needs a C compiler, and compiles every dependency again. The generated API clients are the
+# largest, so they are compiled without optimisation, which is quicker.
+RACE = -race -gcflags='github.com/aws/aws-sdk-go-v2/service/...=-N -l -dwarf=false' -gcflags='k8s.io/api/...=-N -l -dwarf=false'
+RACE_TEST = CGO_ENABLED=1 $(TEST) $(RACE)
+RACE_SEEDS ?= 5
+
 # It can crash when two threads fire timers of one synctest bubble (see golang/go#78156), so the suites on virtual time get one thread.
-VIRTUAL = ./test/scenario ./test/scale ./test/simulation
 race: purge
-	CGO_ENABLED=1 go test -race -cpu 1 -timeout 45m $(VIRTUAL)
-	CGO_ENABLED=1 go test -race $$(go list ./... | grep -vF $(VIRTUAL:./%=-e /%))
+	$(RACE_TEST) $$(go list ./... | grep -v /test/)
+	$(RACE_TEST) -cpu 1 -timeout 90m ./test/scenario -run '$(SCENARIOS)'
+	$(RACE_TEST) -cpu 1 -timeout 90m ./test/simulation -seeds $(RACE_SEEDS)
 
-# Most of these tests wait more than they compute, so many run at once. The module's take longest, and start first.
+# This only fills the build cache, for a caller that has CPU to spare before `make race`.
+race-build:
+	CGO_ENABLED=1 go build $(RACE) ./...
+
+SLOW_E2E = TestTheSimulationCatchesPlantedFaults
+
+# Most of these tests wait more than they compute, so many run at once.
 e2e: build
-	hack/install-tools '$(TOOLS)' control-plane controllers emulator python bird terraform
+	hack/install-tools '$(TOOLS)' control-plane emulator python bird terraform
 	'$(OFFRAMP_TOOLS)/cfn-lint' template.yaml
-	go test -count=1 -timeout 30m -parallel 6 -tags e2e ./test/e2e/terraform ./test/e2e/...
-	go test -count=1 -parallel 12 ./internal/sandbox -control-plane
-	nice -n 19 go test -count=1 ./test/scenario -terraform ../../terraform & module=$$!; \
-	go test -count=1 -parallel 12 ./test/scenario -control-plane; status=$$?; \
-	wait $$module && exit $$status
+	$(E2E) -timeout 30m -p 3 -parallel 6 -skip '$(SLOW_E2E)' $$(go list -tags e2e ./test/e2e/... | grep -vE '/(controllers|nodes)$$')
+	$(TEST) -count=1 -timeout 30m -parallel 12 ./test/scenario -control-plane
 
-bench: build
-	hack/install-tools '$(TOOLS)' control-plane emulator bird
-	go test -tags e2e -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/...
-	go test -count=1 -v -run '$(BENCH)' -timeout 60m ./test/scale -full
+# A case that is left out here runs in `make verify`.
+NODE_CASES ?= TestADepartureDropsNoRequest/both|TestADepartureDropsNoRequest/single
+NODE_RUNS ?= 1
+nodes: build test-server
+	hack/install-tools '$(TOOLS)' control-plane nodes emulator
+	$(E2E) -exec '$(AS_ROOT)' -v -count=$(NODE_RUNS) -timeout 60m -run '$(NODE_CASES)' ./test/e2e/nodes
 
+# The checks that are too slow for .ci/run. A release needs both.
+VERIFY = verify-nodes verify-controllers verify-terraform verify-interrupted verify-seeds verify-faults verify-race
+.PHONY: verify $(VERIFY)
+
+# They run one at a time even under -j, since some run in real time.
+verify:
+	$(MAKE) -j1 $(VERIFY)
+
+verify-nodes:
+	$(MAKE) nodes NODE_CASES=. NODE_RUNS=5
+
+verify-controllers: build
+	hack/install-tools '$(TOOLS)' control-plane controllers python
+	$(E2E) -timeout 30m ./test/e2e/controllers
+
+verify-terraform: build
+	hack/install-tools '$(TOOLS)' python terraform
+	$(E2E) -timeout 30m -parallel 6 ./test/e2e/terraform
+	$(TEST) -count=1 -timeout 60m ./test/scenario -terraform ../../terraform
+
+verify-interrupted:
+	$(MAKE) interrupted SCENARIOS=.
+
+verify-seeds:
+	$(TEST) -count=1 -timeout 5h ./test/simulation -seeds 3000
+
+verify-faults:
+	hack/install-tools '$(TOOLS)' control-plane
+	$(E2E) -timeout 2h -run TestTheSimulationCatchesPlantedFaults ./test/e2e
+
+verify-race:
+	$(MAKE) race SCENARIOS=. RACE_SEEDS=100
+	$(RACE_TEST) -cpu 1 -timeout 90m ./test/scale
+	$(RACE_TEST) -timeout 30m ./test/rollout
+
+bench: build test-server
+	hack/install-tools '$(TOOLS)' control-plane nodes emulator bird
+	$(E2E) -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m $$(go list -tags e2e ./test/... | grep -v '/nodes$$')
+	$(E2E) -exec '$(AS_ROOT)' -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/e2e/nodes
+	$(TEST) -count=1 -v -run '$(BENCH)' -timeout 60m ./test/scale -full
+
+# golangci-lint includes vet, and covers the tests too.
 lint:
 	hack/install-tools '$(TOOLS)' lint
-	go vet -tags e2e ./...
 	'$(OFFRAMP_TOOLS)/golangci-lint' run
 	'$(OFFRAMP_TOOLS)/actionlint' .github/workflows/*.yaml
 

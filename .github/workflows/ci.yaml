@@ -5,41 +5,28 @@ on:
     branches: [main]
     tags: ["v*"]
   pull_request:
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 jobs:
   make:
-    name: make ${{ matrix.target }}
-    runs-on: ubuntu-24.04
-    timeout-minutes: 60
-    strategy:
-      fail-fast: false
-      matrix:
-        target: [test, race, e2e, lint]
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          persist-credentials: false
-      - uses: actions/setup-go@v6
-        with:
-          # The tools need the newest patch release.
-          go-version: "1.26"
-          check-latest: true
-      - uses: mamba-org/setup-micromamba@v2
-        if: matrix.target == 'e2e' || matrix.target == 'lint'
-      - name: Allow the tests their own network namespaces
-        if: matrix.target != 'lint'
-        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Refresh the package lists, for BIRD
-        if: matrix.target == 'e2e'
-        run: sudo apt-get update
-      - run: make ${{ matrix.target }}
+    uses: ./.github/workflows/make.yaml
+    with:
+      targets: '["test interrupted", "race", "e2e", "nodes", "lint"]'
+
+  # Nothing is published until this has passed. To try it before tagging, start the workflow by hand.
+  verify:
+    if: github.ref_type == 'tag' || github.event_name == 'workflow_dispatch'
+    uses: ./.github/workflows/make.yaml
+    with:
+      targets: '["verify"]'
+      timeout-minutes: 360
 
   dist:
     if: github.ref_type == 'tag'
-    needs: make
+    needs: [make, verify]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
