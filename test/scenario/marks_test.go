@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/report"
@@ -89,5 +90,18 @@ func TestANodeIsNotCordonedAgainOnceTheActionIsClosed(t *testing.T) {
 		s.invocations.Wait()
 
 		assert.False(t, node.Get().Spec.Unschedulable)
+	})
+}
+
+func TestANodeWithTheFormerTaintIsRecognisedAndUnmarked(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		node.Edit(markAsV1)
+
+		removed, err := s.function().Undo(t.Context(), node.Instance)
+
+		require.NoError(t, err)
+		assert.ElementsMatch(t, []string{"the cordon", "the taint", "the label"}, removed)
+		assert.Equal(t, corev1.NodeSpec{ProviderID: node.Get().Spec.ProviderID}, node.Get().Spec)
 	})
 }

@@ -9,6 +9,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox/journal"
@@ -35,7 +38,19 @@ func stableName(name string) string {
 	return podSuffix.ReplaceAllString(worldNumber.ReplaceAllString(name, "i-"), "")
 }
 
+// stablePod also leaves out a StatefulSet's ordinal, since its pods race each other for their turn.
+func stablePod(name string, sets []appsv1.StatefulSet) string {
+	for _, set := range sets {
+		if strings.HasPrefix(name, set.Name+"-") {
+			return set.Name
+		}
+	}
+	return stableName(name)
+}
+
 func (s *stage) outcome() (o outcome) {
+	sets, err := s.Apps.StatefulSets(s.Namespace).List(s.t.Context(), metav1.ListOptions{})
+	require.NoError(s.t, err)
 	// Evicting a pod, draining a load balancer and purging are safe to repeat, so a fact counts once.
 	seen := map[journal.Fact]bool{}
 	for kind, withDetail := range map[journal.Kind]bool{
@@ -44,7 +59,7 @@ func (s *stage) outcome() (o outcome) {
 		journal.NoHealthyTarget: false, journal.CommandRan: false,
 	} {
 		for _, f := range s.Journal.Find(kind, "") {
-			fact, line := journal.Fact{Kind: kind, Subject: f.Subject}, stableName(f.Subject)+": "+string(kind)
+			fact, line := journal.Fact{Kind: kind, Subject: f.Subject}, stablePod(f.Subject, sets.Items)+": "+string(kind)
 			if withDetail {
 				fact.Detail, line = f.Detail, line+" "+f.Detail
 			}
