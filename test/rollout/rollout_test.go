@@ -52,7 +52,7 @@ func withNoHook(t testing.TB, w *sandbox.World, n *sandbox.Node) {
 }
 
 // withADrainAlone cordons and evicts, and leaves the balancers to find out.
-func withADrainAlone(t testing.TB, w *sandbox.World, n *sandbox.Node) {
+func withADrainAlone(t testing.TB, _ *sandbox.World, n *sandbox.Node) {
 	n.ScaleIn()
 	require.NoError(t, n.PlainDrain(t.Context(), noticed/5))
 	time.Sleep(2 * noticed)
