@@ -55,20 +55,20 @@ func (p plan) frozen() spans { return p.policy(refusesAll, webhookIsDown) }
 func (p plan) noMetadata() spans { return p.policy(refusesAll, webhookIsDown, refusesMetadata) }
 
 // drawCluster adds to a plan what real clusters and groups have.
-func (p *plan) drawCluster(d *dice) {
+func (p *plan) drawCluster(r *random) {
 	g := &p.Group
-	if p.abandons() && d.percent(30) {
+	if p.abandons() && r.percent(30) {
 		g.Retains = false
 	}
-	g.ReplacesRootVolume = !g.Retains && !g.WarmPool && d.percent(15)
+	g.ReplacesRootVolume = !g.Retains && !g.WarmPool && r.percent(15)
 
 	c := &p.Cluster
-	c.ProviderIDs = sometimes(d, 25, oneOf(d, bareIDs, emptyIDs, k3sIDs), "")
-	c.NoPodStatus = d.percent(20)
-	c.Policy, c.PolicyTime = faultOr(d, 20, oneOf(d, refusesTaints, dropsTaints, refusesCordons, refusesMetadata, refusesAll, webhookIsDown), ""), span{0, never}
+	c.ProviderIDs = sometimes(r, 25, oneOf(r, bareIDs, emptyIDs, k3sIDs), "")
+	c.NoPodStatus = r.percent(20)
+	c.Policy, c.PolicyTime = faultOr(r, 20, oneOf(r, refusesTaints, dropsTaints, refusesCordons, refusesMetadata, refusesAll, webhookIsDown), ""), span{0, never}
 	// A Node that can never be changed can't be put back in service either.
-	if p.frozen() != nil && (g.comesBack() || d.percent(60)) {
-		c.PolicyTime.To = p.Nodes[0].ScaleIn + d.seconds(2, 240)
+	if p.frozen() != nil && (g.comesBack() || r.percent(60)) {
+		c.PolicyTime.To = p.Nodes[0].ScaleIn + r.seconds(2, 240)
 	}
 	// Without its label no tick finds a Node whose instance is back. The manual says so.
 	if c.Policy == refusesMetadata && g.comesBack() {
@@ -80,39 +80,39 @@ func (p *plan) drawCluster(d *dice) {
 		if g.ReplacesRootVolume && n.Closed != never {
 			n.ClosedWith = "CONTINUE"
 		}
-		n.LeftBehind, n.Unproven = d.percent(10), d.percent(3)
+		n.LeftBehind, n.Unproven = r.percent(10), r.percent(3)
 		// A policy that cluster-autoscaler is exempt from would keep offramp from taking its marks off.
-		n.Autoscaled = !n.Cordoned && (c.Policy == "" || p.frozen() != nil || !g.comesBack()) && d.percent(20)
-		if n.Autoscaled && d.percent(60) {
-			n.Uncordoned = n.ScaleIn + d.seconds(1, 60)
+		n.Autoscaled = !n.Cordoned && (c.Policy == "" || p.frozen() != nil || !g.comesBack()) && r.percent(20)
+		if n.Autoscaled && r.percent(60) {
+			n.Uncordoned = n.ScaleIn + r.seconds(1, 60)
 		}
-		n.drawPods(d, i)
+		n.drawPods(r, i)
 	}
 }
 
-func (n *nodePlan) drawPods(d *dice, index int) {
+func (n *nodePlan) drawPods(r *random, index int) {
 	add := func(pod podPlan) string {
 		pod.Name = fmt.Sprintf("%s-%d-%d", pod.Kind, index, len(n.Pods))
-		pod.Stop, pod.Grace = d.seconds(0, 30), 30*time.Second
+		pod.Stop, pod.Grace = r.seconds(0, 30), 30*time.Second
 		n.Pods = append(n.Pods, pod)
 		return pod.Name
 	}
-	if d.fault(5) {
-		add(podPlan{Kind: denied, Code: http.StatusTooManyRequests, Unblocked: sometimes(d, 50, never, n.ScaleIn+d.seconds(5, 240))})
+	if r.fault(5) {
+		add(podPlan{Kind: denied, Code: http.StatusTooManyRequests, Unblocked: sometimes(r, 50, never, n.ScaleIn+r.seconds(5, 240))})
 	}
 	for i := range n.Pods {
 		if pod := &n.Pods[i]; pod.Kind == denied && pod.Code != http.StatusCreated {
-			pod.Code = sometimes(d, 50, oneOf[int32](d, http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, noAnswer), pod.Code)
-			pod.Undeletable = d.percent(25)
+			pod.Code = sometimes(r, 50, oneOf[int32](r, http.StatusBadRequest, http.StatusNotFound, http.StatusConflict, noAnswer), pod.Code)
+			pod.Undeletable = r.percent(25)
 		}
 	}
-	if d.fault(8) {
+	if r.fault(8) {
 		add(podPlan{Kind: storage, User: add(podPlan{Kind: critical})})
 	}
-	if d.fault(6) {
-		add(podPlan{Kind: skipped, HostNetwork: d.percent(40), Detach: sometimes(d, 30, time.Second, 0)})
+	if r.fault(6) {
+		add(podPlan{Kind: skipped, HostNetwork: r.percent(40), Detach: sometimes(r, 30, time.Second, 0)})
 	}
-	if d.fault(6) {
-		add(podPlan{Kind: pinned, HostNetwork: d.percent(40)})
+	if r.fault(6) {
+		add(podPlan{Kind: pinned, HostNetwork: r.percent(40)})
 	}
 }

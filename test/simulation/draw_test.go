@@ -11,32 +11,32 @@ import (
 // drawPlan gives each feature a modest chance, so that most seeds have few faults and tight bounds.
 // Every fifth seed is stormy, so that faults also meet each other.
 func drawPlan(seed uint64) (p plan) {
-	d := newDice(seed, 1)
-	d.stormy = seed%5 == 2
-	p.drawPolicy(d)
+	r := newRandom(seed, 1)
+	r.stormy = seed%5 == 2
+	p.drawPolicy(r)
 	p.Web = webPlan{
-		Replicas: 2 + d.below(2), Start: sometimes(d, 12, d.seconds(60, 400), d.seconds(1, 25)), Stop: d.seconds(1, 20),
-		Spread: d.percent(50), SurgeStart: sometimes(d, 20, d.seconds(1, 25), 0),
+		Replicas: 2 + r.below(2), Start: sometimes(r, 12, r.seconds(60, 400), r.seconds(1, 25)), Stop: r.seconds(1, 20),
+		Spread: r.percent(50), SurgeStart: sometimes(r, 20, r.seconds(1, 25), 0),
 	}
-	p.Spot = sometimes(d, 12, spotPlan{Warned: d.seconds(0, 60), ScaleIn: d.seconds(0, 240), Stop: d.seconds(0, 300)}, spotPlan{Warned: never, ScaleIn: never})
-	scaleIn := d.seconds(10, 30)
-	for i := range oneOf(d, 1, 1, 2, 2, 3) {
-		p.Nodes = append(p.Nodes, p.drawNode(d, i, scaleIn))
-		scaleIn += oneOf(d, 0, d.seconds(1, 15), d.seconds(1, 15), d.seconds(15, 120))
+	p.Spot = sometimes(r, 12, spotPlan{Warned: r.seconds(0, 60), ScaleIn: r.seconds(0, 240), Stop: r.seconds(0, 300)}, spotPlan{Warned: never, ScaleIn: never})
+	scaleIn := r.seconds(10, 30)
+	for i := range oneOf(r, 1, 1, 2, 2, 3) {
+		p.Nodes = append(p.Nodes, p.drawNode(r, i, scaleIn))
+		scaleIn += oneOf(r, 0, r.seconds(1, 15), r.seconds(1, 15), r.seconds(15, 120))
 	}
-	p.drawBalancers(d)
-	p.drawFaults(d)
-	p.drawOutages(d)
-	p.drawHolds(d)
-	p.drawSeams(newDice(seed, 3))
-	cluster := newDice(seed, 4)
-	cluster.stormy = d.stormy
+	p.drawBalancers(r)
+	p.drawFaults(r)
+	p.drawOutages(r)
+	p.drawHolds(r)
+	p.drawCoincidences(newRandom(seed, 3))
+	cluster := newRandom(seed, 4)
+	cluster.stormy = r.stormy
 	p.drawCluster(cluster)
-	p.Settings.Turns = len(p.Nodes) > 1 && newDice(seed, 5).percent(15)
-	features := newDice(seed, 6)
+	p.Settings.Turns = len(p.Nodes) > 1 && newRandom(seed, 5).percent(15)
+	features := newRandom(seed, 6)
 	p.Settings.OneDrain = len(p.Nodes) > 1 && features.percent(20)
 	p.Spot.Reserved = features.percent(30)
-	for _, draw := range []func(*dice){p.drawWorkloads, p.drawGates, p.drawReceiver, p.drawLaunches, p.drawNotices} {
+	for _, draw := range []func(*random){p.drawWorkloads, p.drawGates, p.drawReceiver, p.drawLaunches, p.drawNotices} {
 		draw(features)
 	}
 	p.shortenHook()
@@ -44,74 +44,74 @@ func drawPlan(seed uint64) (p plan) {
 }
 
 // drawDeliveries returns the delay of each copy of an event. With none, the event is lost.
-func drawDeliveries(d *dice) (delays []time.Duration) {
-	for range oneOf(d, 0, 1, 1, 1, 1, 1, 2, 3) {
-		delays = append(delays, sometimes(d, 20, d.seconds(0, 400), 0))
+func drawDeliveries(r *random) (delays []time.Duration) {
+	for range oneOf(r, 0, 1, 1, 1, 1, 1, 2, 3) {
+		delays = append(delays, sometimes(r, 20, r.seconds(0, 400), 0))
 	}
 	return delays
 }
 
-func (p *plan) drawPolicy(d *dice) {
+func (p *plan) drawPolicy(r *random) {
 	p.Settings = settings{
-		Order: sometimes(d, 25, "sequential", ""), OnFailure: sometimes(d, 15, "abandon", ""), NoPurge: d.percent(25),
-		DrainTimeout: oneOf(d, 0, 0, time.Minute, 2*time.Minute, 5*time.Minute), VolumeTimeout: oneOf(d, 0, 0, 20*time.Second),
+		Order: sometimes(r, 25, "sequential", ""), OnFailure: sometimes(r, 15, "abandon", ""), NoPurge: r.percent(25),
+		DrainTimeout: oneOf(r, 0, 0, time.Minute, 2*time.Minute, 5*time.Minute), VolumeTimeout: oneOf(r, 0, 0, 20*time.Second),
 	}
 	// Under 180 s a hook may not outlast a crash, and offramp does not promise that it does.
-	hookTimeout := func() time.Duration { return oneOf(d, 180*time.Second, 180*time.Second, 300*time.Second, time.Hour) }
+	hookTimeout := func() time.Duration { return oneOf(r, 180*time.Second, 180*time.Second, 300*time.Second, time.Hour) }
 	p.Group = groupPlan{
-		OnFailure:    sometimes(d, 15, oneOf(d, "abandon", "abandon", "continue"), ""),
-		DrainTimeout: sometimes(d, 15, oneOf(d, 90*time.Second, 4*time.Minute, 20*time.Minute), 0),
-		HookTimeout:  hookTimeout(), NewHookTimeout: hookTimeout(), HookChanges: faultOr(d, 12, d.seconds(0, 300), never),
+		OnFailure:    sometimes(r, 15, oneOf(r, "abandon", "abandon", "continue"), ""),
+		DrainTimeout: sometimes(r, 15, oneOf(r, 90*time.Second, 4*time.Minute, 20*time.Minute), 0),
+		HookTimeout:  hookTimeout(), NewHookTimeout: hookTimeout(), HookChanges: faultOr(r, 12, r.seconds(0, 300), never),
 	}
-	p.Group.Retains = p.asksToAbandon() || d.percent(30)
-	p.Group.WarmPool = !p.Group.Retains && d.percent(20)
+	p.Group.Retains = p.asksToAbandon() || r.percent(30)
+	p.Group.WarmPool = !p.Group.Retains && r.percent(20)
 }
 
-func (p *plan) drawNode(d *dice, index int, scaleIn time.Duration) nodePlan {
-	n := nodePlan{ScaleIn: scaleIn, Unreachable: span{never, never}, Closed: never, Cordoned: d.percent(10), Deliveries: drawDeliveries(d)}
-	if d.fault(10) {
-		from := scaleIn + d.seconds(-10, 90)
-		n.Unreachable = span{from, sometimes(d, 25, never, from+d.seconds(5, 120))}
+func (p *plan) drawNode(r *random, index int, scaleIn time.Duration) nodePlan {
+	n := nodePlan{ScaleIn: scaleIn, Unreachable: span{never, never}, Closed: never, Cordoned: r.percent(10), Deliveries: drawDeliveries(r)}
+	if r.fault(10) {
+		from := scaleIn + r.seconds(-10, 90)
+		n.Unreachable = span{from, sometimes(r, 25, never, from+r.seconds(5, 120))}
 	}
-	if d.fault(8) {
-		n.Closed, n.ClosedWith = scaleIn+d.seconds(1, 150), oneOf(d, "CONTINUE", "ABANDON", backInService)
+	if r.fault(8) {
+		n.Closed, n.ClosedWith = scaleIn+r.seconds(1, 150), oneOf(r, "CONTINUE", "ABANDON", backInService)
 		if p.Group.WarmPool {
 			n.ClosedWith = "CONTINUE"
 		}
 	}
-	for i := range d.below(4) {
-		pod := drawPod(d, scaleIn)
+	for i := range r.below(4) {
+		pod := drawPod(r, scaleIn)
 		pod.Name = fmt.Sprintf("%s-%d-%d", pod.Kind, index, i)
 		n.Pods = append(n.Pods, pod)
 	}
 	return n
 }
 
-func drawPod(d *dice, scaleIn time.Duration) podPlan {
+func drawPod(r *random, scaleIn time.Duration) podPlan {
 	pod := podPlan{
-		Kind: faultOr(d, 35, oneOf(d, critical, underPDB, protected, denied, ingress, ingress), ordinary),
-		Stop: sometimes(d, 15, d.seconds(60, 300), d.seconds(0, 40)),
+		Kind: faultOr(r, 35, oneOf(r, critical, underPDB, protected, denied, ingress, ingress), ordinary),
+		Stop: sometimes(r, 15, r.seconds(60, 300), r.seconds(0, 40)),
 		// Some volumes take longer than VOLUME_TIMEOUT.
-		Detach: sometimes(d, 25, sometimes(d, 15, d.seconds(60, 200), d.seconds(1, 40)), 0),
+		Detach: sometimes(r, 25, sometimes(r, 15, r.seconds(60, 200), r.seconds(1, 40)), 0),
 	}
-	pod.Grace = sometimes(d, 5, never, max(pod.Stop, 30*time.Second))
+	pod.Grace = sometimes(r, 5, never, max(pod.Stop, 30*time.Second))
 	switch pod.Kind {
 	case underPDB, protected, denied:
-		pod.Unblocked = sometimes(d, 50, never, scaleIn+d.seconds(5, 240))
+		pod.Unblocked = sometimes(r, 50, never, scaleIn+r.seconds(5, 240))
 	case ordinary:
-		pod.Arrives = faultOr(d, 8, scaleIn+d.seconds(1, 90), 0)
+		pod.Arrives = faultOr(r, 8, scaleIn+r.seconds(1, 90), 0)
 	default:
 	}
 	if pod.Kind == denied {
-		pod.Code = oneOf[int32](d, 429, 500, 403, 201)
+		pod.Code = oneOf[int32](r, 429, 500, 403, 201)
 	}
 	return pod
 }
 
-func (p *plan) drawBalancers(d *dice) {
+func (p *plan) drawBalancers(r *random) {
 	var roles []balancerRole
-	for range oneOf(d, 0, 1, 1, 1, 2) {
-		roles = append(roles, oneOf(d, everyNode, everyNode, webLocal))
+	for range oneOf(r, 0, 1, 1, 1, 2) {
+		roles = append(roles, oneOf(r, everyNode, everyNode, webLocal))
 	}
 	if slices.ContainsFunc(p.Nodes, func(n nodePlan) bool {
 		return slices.ContainsFunc(n.Pods, func(pod podPlan) bool { return pod.Kind == ingress })
@@ -119,54 +119,54 @@ func (p *plan) drawBalancers(d *dice) {
 		roles = append(roles, ingressLocal)
 	}
 	for _, role := range []balancerRole{onlyTarget, justMade} {
-		if d.percent(15) {
+		if r.percent(15) {
 			roles = append(roles, role)
 		}
 	}
 	for i, role := range roles {
 		b := balancerPlan{Role: role, Spec: cloud.BalancerSpec{
-			Name: fmt.Sprint(role, "-", i), Kind: oneOf(d, cloud.Classic, cloud.InstanceGroup),
-			Delay: sometimes(d, 12, 300*time.Second, d.seconds(1, 90)),
+			Name: fmt.Sprint(role, "-", i), Kind: oneOf(r, cloud.Classic, cloud.InstanceGroup),
+			Delay: sometimes(r, 12, 300*time.Second, r.seconds(1, 90)),
 			// A lag of 20 s or more can't be told from a controller that registers the instance again.
-			Lag: faultOr(d, 15, d.seconds(1, 15), 0),
+			Lag: faultOr(r, 15, r.seconds(1, 15), 0),
 		}}
 		switch role {
 		case justMade:
-			b.Made = p.lastNode().ScaleIn - d.seconds(1, 8)
+			b.Made = p.lastNode().ScaleIn - r.seconds(1, 8)
 		case onlyTarget:
 		default:
-			b.Spec.HealthyAfter, b.Spec.UnhealthyAfter = d.seconds(0, 30), d.seconds(0, 20)
-			b.RaisedDelay = sometimes(d, 6, b.Spec.Delay+d.seconds(30, 240), 0)
-			if d.percent(25) {
-				b.Sync, b.IgnoresLabel = d.seconds(10, 90), d.percent(25)
+			b.Spec.HealthyAfter, b.Spec.UnhealthyAfter = r.seconds(0, 30), r.seconds(0, 20)
+			b.RaisedDelay = sometimes(r, 6, b.Spec.Delay+r.seconds(30, 240), 0)
+			if r.percent(25) {
+				b.Sync, b.IgnoresLabel = r.seconds(10, 90), r.percent(25)
 			}
 		}
 		p.Balancers = append(p.Balancers, b)
 	}
 }
 
-func (p *plan) drawFaults(d *dice) {
+func (p *plan) drawFaults(r *random) {
 	p.Lambda = lambdaPlan{
-		Timeout: faultOr(d, 25, d.seconds(60, 240), 15*time.Minute), FirstTick: d.seconds(0, 59),
-		KillRate: faultOr(d, 25, oneOf(d, 40, 90), 0),
+		Timeout: faultOr(r, 25, r.seconds(60, 240), 15*time.Minute), FirstTick: r.seconds(0, 59),
+		KillRate: faultOr(r, 25, oneOf(r, 40, 90), 0),
 	}
 	p.Faults = faultPlan{
-		ErrorRate:       faultOr(d, 25, oneOf(d, 5, 15, 25), 0),
-		ClockSkew:       faultOr(d, 15, oneOf(d, -10*time.Minute, -time.Minute, time.Minute, 10*time.Minute), 0),
-		AutoScalingRate: faultOr(d, 8, oneOf(d, 1.0, 2, 5), 0),
-		EventsHang:      d.percent(15),
-		Quirks:          cloud.Quirks{ListsDraining: d.percent(50), RefusesAbsent: d.percent(50), HookChangesApply: d.percent(50)},
+		ErrorRate:       faultOr(r, 25, oneOf(r, 5, 15, 25), 0),
+		ClockSkew:       faultOr(r, 15, oneOf(r, -10*time.Minute, -time.Minute, time.Minute, 10*time.Minute), 0),
+		AutoScalingRate: faultOr(r, 8, oneOf(r, 1.0, 2, 5), 0),
+		EventsHang:      r.percent(15),
+		Quirks:          cloud.Quirks{ListsDraining: r.percent(50), RefusesAbsent: r.percent(50), HookChangesApply: r.percent(50)},
 	}
 }
 
-func (p *plan) drawOutages(d *dice) {
+func (p *plan) drawOutages(r *random) {
 	for _, service := range []struct {
 		name    string
 		percent int
 		longest int
 		parts   []string
 	}{
-		{s3Service, 15, sometimes(d, 10, 1500, 240), []string{"PutObject", "ListObjectsV2"}},
+		{s3Service, 15, sometimes(r, 10, 1500, 240), []string{"PutObject", "ListObjectsV2"}},
 		{kubeService, 15, 240, []string{"pods", "services", "nodes", "poddisruptionbudgets", "volumeattachments"}},
 		{elbService, 8, 300, []string{"DescribeTags", "DeregisterTargets", "DescribeTargetHealth", "DescribeInstanceHealth"}},
 		// Nothing keeps a hook alive if Auto Scaling is away for its heartbeat timeout. Of the shortest, 180 s,
@@ -176,25 +176,25 @@ func (p *plan) drawOutages(d *dice) {
 		{ssmService, 3, 300, nil},
 		{eksService, 3, 120, nil},
 	} {
-		if !d.fault(service.percent) {
+		if !r.fault(service.percent) {
 			continue
 		}
 		// The start of a departure is where most is read for the first time.
-		from := sometimes(d, 35, p.Nodes[0].ScaleIn-time.Second, d.seconds(0, 240))
+		from := sometimes(r, 35, p.Nodes[0].ScaleIn-time.Second, r.seconds(0, 240))
 		// A hand-over is where it is all read again.
-		if d.stormy && p.Lambda.Timeout < 15*time.Minute && d.percent(50) {
-			from = p.Nodes[0].ScaleIn + p.Lambda.Timeout + d.seconds(-20, 20)
+		if r.stormy && p.Lambda.Timeout < 15*time.Minute && r.percent(50) {
+			from = p.Nodes[0].ScaleIn + p.Lambda.Timeout + r.seconds(-20, 20)
 		}
-		o := outage{Service: service.name, How: oneOf(d, fails, hangs), During: span{from, from + d.seconds(5, service.longest)}}
-		if service.parts != nil && d.percent(35) {
-			o.Only, o.How = oneOf(d, service.parts...), throttles
+		o := outage{Service: service.name, How: oneOf(r, fails, hangs), During: span{from, from + r.seconds(5, service.longest)}}
+		if service.parts != nil && r.percent(35) {
+			o.Only, o.How = oneOf(r, service.parts...), throttles
 		}
 		p.Outages = append(p.Outages, o)
 	}
 }
 
-func (p *plan) drawHolds(d *dice) {
-	if !d.fault(20) {
+func (p *plan) drawHolds(r *random) {
+	if !r.fault(20) {
 		return
 	}
 	// An operator can neither place a hold nor release it while S3 is down.
@@ -206,6 +206,6 @@ func (p *plan) drawHolds(d *dice) {
 		}
 		return at
 	}
-	from := withS3(sometimes(d, 40, 0, p.Nodes[0].ScaleIn+d.seconds(0, 90)))
-	p.Holds = append(p.Holds, holdPlan{Node: sometimes(d, 40, allNodes, d.below(len(p.Nodes))), During: span{from, withS3(from + d.seconds(30, 400))}})
+	from := withS3(sometimes(r, 40, 0, p.Nodes[0].ScaleIn+r.seconds(0, 90)))
+	p.Holds = append(p.Holds, holdPlan{Node: sometimes(r, 40, allNodes, r.below(len(p.Nodes))), During: span{from, withS3(from + r.seconds(30, 400))}})
 }

@@ -37,17 +37,17 @@ type gatesPlan struct {
 	Annotations, Documents map[point]time.Duration
 }
 
-func (p *plan) drawGates(d *dice) {
-	if !d.percent(15) {
+func (p *plan) drawGates(r *random) {
+	if !r.percent(15) {
 		return
 	}
-	p.Gates = gatesPlan{Timeout: oneOf(d, time.Minute, 4*time.Minute), Annotations: map[point]time.Duration{}, Documents: map[point]time.Duration{}}
+	p.Gates = gatesPlan{Timeout: oneOf(r, time.Minute, 4*time.Minute), Annotations: map[point]time.Duration{}, Documents: map[point]time.Duration{}}
 	for _, at := range []point{preDrain, preTerminate} {
-		if d.percent(55) {
-			p.Gates.Annotations[at] = sometimes(d, 20, never, d.seconds(1, 90))
+		if r.percent(55) {
+			p.Gates.Annotations[at] = sometimes(r, 20, never, r.seconds(1, 90))
 		}
-		if d.percent(35) {
-			p.Gates.Documents[at] = d.seconds(1, 90)
+		if r.percent(35) {
+			p.Gates.Documents[at] = r.seconds(1, 90)
 		}
 	}
 }

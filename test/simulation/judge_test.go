@@ -38,7 +38,7 @@ func (s *simulation) judge() {
 		}
 		d.judgeClosedAction()
 		d.judgeWarning()
-		d.judgeTelling()
+		d.judgeWarningDelivered()
 		d.judgeCordon()
 		d.judgeOtherNodes()
 		d.judgeRoutes()

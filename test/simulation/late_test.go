@@ -204,10 +204,12 @@ func (d *departure) podWaits(down spans) (waits spans) {
 func (d *departure) comebackWaits(pod podHistory) (waits spans) {
 	for _, away := range d.unreachable {
 		wait := span{away.From, min(away.To, away.From+comebackTime, pod.gone)}
-		if pod.stopping < away.From {
-			wait.To = min(wait.To, pod.stopping+pod.Grace)
-			waits = append(waits, wait)
-		} else {
+		switch {
+		case pod.stopping < away.From:
+			waits = append(waits, wait.within(span{pod.stopping, pod.stopping + pod.Grace}))
+		case pod.Kind == denied && d.refusals(pod).touch(wait): // it gets one eviction, and nothing shows that its webhook has relented
+			waits = append(waits, wait.within(span{pod.bound, pod.stopping}))
+		default:
 			waits = append(waits, d.refusals(pod).within(wait).within(span{pod.bound, pod.stopping})...)
 		}
 	}

@@ -25,9 +25,9 @@ type launchPlan struct {
 	Deliveries []time.Duration
 }
 
-func (p *plan) drawLaunches(d *dice) {
-	for range sometimes(d, 12, 1+d.below(2), 0) {
-		p.Launches = append(p.Launches, launchPlan{ScaleOut: d.seconds(0, 150), Ready: sometimes(d, 25, never, d.seconds(10, 240)), Deliveries: drawDeliveries(d)})
+func (p *plan) drawLaunches(r *random) {
+	for range sometimes(r, 12, 1+r.below(2), 0) {
+		p.Launches = append(p.Launches, launchPlan{ScaleOut: r.seconds(0, 150), Ready: sometimes(r, 25, never, r.seconds(10, 240)), Deliveries: drawDeliveries(r)})
 	}
 }
 

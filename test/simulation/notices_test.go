@@ -28,15 +28,15 @@ type noticesPlan struct {
 	Launch time.Duration
 }
 
-func (p *plan) drawNotices(d *dice) {
+func (p *plan) drawNotices(r *random) {
 	// Under a policy that refuses changes to Nodes, there would be no cordon to judge.
-	if !d.percent(12) || p.Cluster.Policy != "" {
+	if !r.percent(12) || p.Cluster.Policy != "" {
 		return
 	}
-	from := d.seconds(0, 90)
+	from := r.seconds(0, 90)
 	p.Notices = noticesPlan{
-		Setting: oneOf(d, "REBALANCE", "MAINTENANCE"), Value: oneOf(d, "cordon", "replace", "replace"), Nodes: 2 + d.below(3), MaxReplacements: 1 + d.below(2),
-		During: span{from, from + d.seconds(120, 600)}, CalledOff: d.percent(50), Deliveries: drawDeliveries(d), Launch: d.seconds(1, 90),
+		Setting: oneOf(r, "REBALANCE", "MAINTENANCE"), Value: oneOf(r, "cordon", "replace", "replace"), Nodes: 2 + r.below(3), MaxReplacements: 1 + r.below(2),
+		During: span{from, from + r.seconds(120, 600)}, CalledOff: r.percent(50), Deliveries: drawDeliveries(r), Launch: r.seconds(1, 90),
 	}
 }
 

@@ -47,8 +47,8 @@ type simulation struct {
 	*sandbox.World
 	t    *testing.T
 	plan plan
-	// chance is rolled by the calls and invocations as they come.
-	chance *dice
+	// chance is drawn from by the calls and invocations as they come.
+	chance *random
 	lambda *lambda
 	// began is when the world had been staged. The plan's times count from it.
 	began time.Time
@@ -70,7 +70,7 @@ type simulation struct {
 func simulate(t *testing.T, seed uint64) {
 	s := &simulation{
 		World: sandbox.New(t.Context(), sandbox.Options{Fail: func(err error) { t.Error(err) }}),
-		t:     t, plan: drawPlan(seed), chance: newDice(seed, 2),
+		t:     t, plan: drawPlan(seed), chance: newRandom(seed, 2),
 	}
 	s.lambda = &lambda{simulation: s, lastKill: -never}
 	t.Cleanup(func() {

@@ -23,23 +23,23 @@ const (
 	alarmRaised journal.Kind = "forced pod counted"
 )
 
-func (p *plan) drawWorkloads(d *dice) {
-	timeout := func() time.Duration { return oneOf(d, 70*time.Second, 3*time.Minute, 6*time.Minute) }
-	p.NamespaceTimeout = sometimes(d, 8, timeout(), 0)
-	withQuorum := d.percent(10)
+func (p *plan) drawWorkloads(r *random) {
+	timeout := func() time.Duration { return oneOf(r, 70*time.Second, 3*time.Minute, 6*time.Minute) }
+	p.NamespaceTimeout = sometimes(r, 8, timeout(), 0)
+	withQuorum := r.percent(10)
 	for i := range p.Nodes {
 		n := &p.Nodes[i]
 		add := func(pod podPlan) {
-			pod.Name, pod.Stop, pod.Grace = fmt.Sprintf("%s-%d-%d", pod.Kind, i, len(n.Pods)), d.seconds(0, 30), 30*time.Second
+			pod.Name, pod.Stop, pod.Grace = fmt.Sprintf("%s-%d-%d", pod.Kind, i, len(n.Pods)), r.seconds(0, 30), 30*time.Second
 			n.Pods = append(n.Pods, pod)
 		}
 		for j := range n.Pods {
-			n.Pods[j].Timeout = sometimes(d, 8, timeout(), 0)
+			n.Pods[j].Timeout = sometimes(r, 8, timeout(), 0)
 		}
-		if d.percent(8) {
-			add(podPlan{Kind: job, Timeout: sometimes(d, 70, timeout(), 0), Unblocked: sometimes(d, 35, never, n.ScaleIn+d.seconds(5, 400))})
+		if r.percent(8) {
+			add(podPlan{Kind: job, Timeout: sometimes(r, 70, timeout(), 0), Unblocked: sometimes(r, 35, never, n.ScaleIn+r.seconds(5, 400))})
 		}
-		for range oneOf(d, 1, 1, 2) {
+		for range oneOf(r, 1, 1, 2) {
 			if withQuorum {
 				add(podPlan{Kind: quorum, Unblocked: never})
 			}

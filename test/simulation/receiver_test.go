@@ -17,8 +17,8 @@ const (
 	overrated receiverPlan = "answers 429"
 )
 
-func (p *plan) drawReceiver(d *dice) {
-	p.Receiver = oneOf(d, "", working, working, working, oneOf(d, slow, refusing, overrated))
+func (p *plan) drawReceiver(r *random) {
+	p.Receiver = oneOf(r, "", working, working, working, oneOf(r, slow, refusing, overrated))
 }
 
 // stageReceiver needs no judge for a receiver that fails: promise 3 gives it no time.
@@ -35,8 +35,8 @@ func (s *simulation) stageReceiver() {
 	})
 }
 
-// judgeTelling is the second half of promise 5: no pod is forced before a working receiver has had its warning.
-func (d *departure) judgeTelling() {
+// judgeWarningDelivered is the second half of promise 5: no pod is forced before a working receiver has had its warning.
+func (d *departure) judgeWarningDelivered() {
 	for _, pod := range d.pods {
 		if pod.forced == never || d.plan.Receiver != working {
 			continue
