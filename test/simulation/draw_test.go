@@ -11,6 +11,9 @@ import (
 // drawPlan gives each feature a modest chance, so that most seeds have few faults and tight bounds.
 // Every fifth seed is stormy, so that faults also meet each other.
 func drawPlan(seed uint64) (p plan) {
+	if isFleet(seed) {
+		return drawFleet(seed)
+	}
 	r := newRandom(seed, 1)
 	r.stormy = seed%5 == 2
 	p.drawPolicy(r)

@@ -348,7 +348,11 @@ func (d *departure) balancerWaits(down spans) (waits spans) {
 	}
 	for _, b := range d.balancers {
 		delay := max(b.Spec.Delay, b.RaisedDelay)
-		for _, at := range b.deregistered[:min(most, len(b.deregistered))] {
+		for i, at := range b.deregistered {
+			// The Service's controller also deregisters the instance, as soon as it has the exclusion label.
+			if i >= most && at != d.firstTime(journal.Labelled, d.node.Instance) {
+				continue
+			}
 			end := max(min(firstFrom(b.drained, at), at+delay), at+b.Spec.Lag)
 			if firstFrom(b.registered, at) <= end+pollTime {
 				end = at + max(delay, healthLag)

@@ -33,6 +33,8 @@ type plan struct {
 	Notices   noticesPlan
 	// NamespaceTimeout, if set, is the drain timeout that the pods' namespace asks for.
 	NamespaceTimeout time.Duration
+	// Fleet is set for a seed with dozens of nodes. It takes the place of the pods, load balancers and bystanders.
+	Fleet *fleetPlan
 }
 
 // settings are the function's. A zero value is left unset.
@@ -236,6 +238,9 @@ func (p plan) String() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "settings %+v\ngroup %+v\ncluster %+v\nweb %+v\nlambda %+v\nfaults %+v\nspot %+v\n", p.Settings, p.Group, p.Cluster, p.Web, p.Lambda, p.Faults, p.Spot)
 	fmt.Fprintf(&b, "gates %+v\nreceiver %s\nnotices %+v\nnamespace's timeout %s\n", p.Gates, p.Receiver, p.Notices, p.NamespaceTimeout)
+	if p.Fleet != nil {
+		b.WriteString(p.Fleet.String())
+	}
 	list(&b, "launch", p.Launches)
 	for i, node := range p.Nodes {
 		pods := node.Pods

@@ -14,7 +14,9 @@ type random struct {
 	stormy bool
 }
 
-func newRandom(seed, stream uint64) *random { return &random{source: rand.New(rand.NewPCG(seed, stream))} }
+func newRandom(seed, stream uint64) *random {
+	return &random{source: rand.New(rand.NewPCG(seed, stream))}
+}
 
 func (r *random) below(n int) int {
 	r.mu.Lock()

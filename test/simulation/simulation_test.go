@@ -1,5 +1,8 @@
 // Package simulation runs the real handler on virtual time, in worlds and through faults
-// that are drawn from a seed, and judges promises 1 to 5 from the sandbox's journal.
+// that are drawn from a seed, and judges the promises from the sandbox's journal.
+//
+// Four seeds in five draw a small cluster with any setting, load balancer and fault. The fifth draws
+// a fleet: workloads over dozens of nodes, with default settings. The files fleet_*_test.go have those.
 //
 // A seed fixes the world and the plan of faults. The order in which goroutines
 // meet those faults can still vary from run to run.
@@ -35,12 +38,22 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	// A seed makes much garbage and keeps little, so the default would collect all the time.
 	debug.SetGCPercent(1000)
 	for seed := *first; seed < *first+*seeds; seed++ {
-		t.Run(fmt.Sprint("seed-", seed), func(t *testing.T) {
+		t.Run(seedName(seed), func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { simulate(t, uint64(seed)) })
 		})
 	}
 }
+
+// seedName tells the two families apart, so that -run /fleet picks one.
+func seedName(seed int) string {
+	if isFleet(uint64(seed)) {
+		return fmt.Sprint("fleet-", seed)
+	}
+	return fmt.Sprint("seed-", seed)
+}
+
+func isFleet(seed uint64) bool { return seed%5 == 4 }
 
 // simulation is the run of one seed.
 type simulation struct {
@@ -78,16 +91,26 @@ func simulate(t *testing.T, seed uint64) {
 		time.Sleep(20 * time.Minute) // for invocations and retries that are still on their way
 	})
 
+	if s.plan.Fleet != nil {
+		s.runFleet()
+		s.judgeFleet()
+	} else {
+		s.run()
+		s.judge()
+	}
+	if t.Failed() {
+		t.Logf("plan:\n%s\njournal:\n%s\nlog:\n%s", s.plan, s.Journal, s.lambda.log.String())
+	}
+}
+
+// run stages a small cluster, and lets its nodes depart.
+func (s *simulation) run() {
 	s.stage()
 	s.injectFaults()
 	s.schedule()
 	time.Sleep(s.plan.Lambda.FirstTick)
 	if s.tickUntil(func() bool { return s.allLeft() && s.allLaunched() && s.noticesOver() }) && s.plan.Group.comesBack() {
 		s.returnToService()
-	}
-	s.judge()
-	if t.Failed() {
-		t.Logf("plan:\n%s\njournal:\n%s\nlog:\n%s", s.plan, s.Journal, s.lambda.log.String())
 	}
 }
 

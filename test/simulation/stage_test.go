@@ -56,7 +56,11 @@ func (s *simulation) stage() {
 	for _, b := range s.plan.Balancers {
 		s.balancers = append(s.balancers, s.stageBalancer(b))
 	}
-	// To the next whole hour, so that the times in the journal and the log read as those of the plan.
+	s.begin()
+}
+
+// begin waits for the next whole hour, so that the times in the journal and the log read as those of the plan.
+func (s *simulation) begin() {
 	s.began = time.Now().Truncate(time.Hour).Add(time.Hour)
 	time.Sleep(time.Until(s.began))
 }

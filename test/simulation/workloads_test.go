@@ -21,6 +21,8 @@ const (
 	timeoutAnnotation = "offramp/drain-timeout"
 	// alarmRaised is a line of the metric behind the alarm for forced pods.
 	alarmRaised journal.Kind = "forced pod counted"
+	// stallMeasured is a line of the metric behind the alarm for a block that isn't moving.
+	stallMeasured journal.Kind = "stall measured"
 )
 
 func (p *plan) drawWorkloads(r *random) {
@@ -108,6 +110,9 @@ type metricLines struct {
 func (m metricLines) Write(line []byte) (int, error) {
 	if m.process.running() && bytes.Contains(line, []byte(`"`+metrics.PodsForcedByTimeout.Name+`":1`)) {
 		m.Journal.Add(alarmRaised, "cloudwatch", "")
+	}
+	if m.process.running() && bytes.Contains(line, []byte(`"`+metrics.SecondsStalled.Name+`":`)) {
+		m.Journal.Add(stallMeasured, "cloudwatch", "")
 	}
 	return len(line), nil
 }

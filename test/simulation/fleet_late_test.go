@@ -1,0 +1,104 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/sandbox"
+)
+
+// This file judges promise 3 for a fleet, pod by pod.
+
+// noRoomTime is how long it may take to learn that no node is coming for a replacement: an autoscaler gets a minute, and the nodes are polled.
+const noRoomTime = 2 * time.Minute
+
+// judgeWait checks that each moment for which a pod stayed on a departing node had a reason.
+func (f *fleet) judgeWait(pod *life) {
+	n := pod.node
+	behind := pod.lowerPriorities()
+	reasons := slices.Concat(behind, f.ownWaits(pod, slices.Concat(n.down, behind)))
+	if idle := slices.Concat(reasons.extended(pollTime), n.down).gaps(pod.present()); idle.total() > n.margin() {
+		f.t.Errorf("promise 3: the pod %s stayed on %s for %s with nothing to wait for, from %v", pod.name, pod.instance, idle.total(), idle)
+	}
+}
+
+// lowerPriorities is when the pod's node had a pod of a lower priority.
+func (p *life) lowerPriorities() (waits spans) {
+	for _, other := range p.node.lives {
+		if other.priority() < p.priority() {
+			waits = append(waits, span{other.bound, other.gone})
+		}
+	}
+	return waits
+}
+
+// ownWaits is when the pod was protected, or would have suffered and had not had its 15 minutes.
+func (f *fleet) ownWaits(pod *life, paused spans) spans {
+	present, w := pod.present(), pod.workload
+	switch {
+	case pod.loner.Kind == annotatedJob:
+		return spans{present}
+	case pod.loner.Kind == plainJob:
+		return limited(present, patience, paused, nil)
+	case w == nil:
+		return nil
+	case pod.health == sandbox.Unready && w.PDB != "": // it may be evicted only while the others are enough
+		return w.atMost(w.floor() - 1).extended(retryTime)
+	case pod.ready > pod.stopping:
+		return nil
+	}
+
+	var waits spans
+	if w.PDB != "" {
+		waits = w.atMost(w.floor())
+	}
+	for _, at := range pod.withdrawn {
+		waits = append(waits, span{at, at + proxyTime})
+	}
+	for _, allowed := range limited(present, patience, paused, w.changes()) {
+		waits = append(waits, f.suffering(pod, paused).within(allowed)...)
+	}
+	return waits
+}
+
+// suffering is when the workload could not spare the pod, or a surge was under way.
+func (f *fleet) suffering(pod *life, paused spans) (waits spans) {
+	w := pod.workload
+	waits = w.atMost(w.floor())
+	var hoped spans
+	if w.Replicas > 1 || w.Room != "" {
+		hoped = w.atMost(1)
+	}
+	for _, other := range w.lives {
+		// A surged pod keeps its place under maxSurge until it has been evicted.
+		surge := span{other.surged, min(other.stopping, other.givenBack)}
+		if other == pod {
+			hoped = append(hoped, w.atMost(w.Replicas).within(surge)...)
+		} else {
+			hoped = append(hoped, surge)
+		}
+	}
+	if w.Room != noRoom {
+		return append(waits, hoped...)
+	}
+	// Each worker has to learn for itself that no node is coming, and one that boots may be the one.
+	restarts := slices.Concat(w.changes(), pod.node.resumptions(paused), []time.Duration{f.plan.Fleet.Boots})
+	for _, surge := range w.surgeSpans() {
+		restarts = append(restarts, surge.From)
+	}
+	for _, allowed := range append(limited(pod.present(), noRoomTime+w.Start, paused, restarts), span{0, f.plan.Fleet.Boots}) {
+		waits = append(waits, hoped.within(allowed)...)
+	}
+	return waits
+}
+
+// judgeEmptyNode checks that the hook was completed once the last pod had gone.
+func (f *fleet) judgeEmptyNode(n *fleetNode) {
+	var occupied spans
+	for _, pod := range n.lives {
+		occupied = append(occupied, span{pod.bound, pod.gone})
+	}
+	if idle := slices.Concat(occupied.extended(pollTime), n.down).gaps(n.open); idle.total() > n.margin() {
+		f.t.Errorf("promise 3: %s was held for %s with no pod, from %v", n.node.Instance, idle.total(), idle)
+	}
+}
