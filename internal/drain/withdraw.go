@@ -40,5 +40,9 @@ func (n *Node) withdraw(ctx context.Context, p Pod, pdbs []pdb) answer {
 		Type: corev1.PodReady, Status: corev1.ConditionFalse,
 		Reason: withdrawnReason, Message: "offramp: the pod is about to be evicted",
 	})
+	// A failure that can pass is no reason to drop requests, so it is tried again like an eviction that has failed.
+	if a := interpret("taken out of its Services", err, nil); a.verdict == failed {
+		return a
+	}
 	return answer{verdict: withdrawn, err: err}
 }
