@@ -5,6 +5,7 @@ import (
 	"context"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -98,7 +99,9 @@ func memberQuery(client *kube.Client, ref record.WorkloadRef, selector string) k
 	return kube.Query[*corev1.PodList, *corev1.Pod, member]{
 		What: "the pods of " + ref.String(), Client: client, From: client.Core.Pods(ref.Namespace), Labels: selector,
 		Keep: func(p *corev1.Pod) (member, bool) {
-			if HasFinished(p) || ref.Kind != record.PDBKind && Of(p) != ref {
+			// A pod whose surge has just been undone has no controller until its ReplicaSet adopts it.
+			givenBack := ref.Kind == Deployment && Controller(p) == nil && p.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
+			if HasFinished(p) || ref.Kind != record.PDBKind && Of(p) != ref && !givenBack {
 				return member{}, false
 			}
 			return memberOf(p, client), true
