@@ -112,15 +112,16 @@ func interpret(verb string, err error, pdbs []pdb) answer {
 
 // pause is how long to leave the pod alone after its n-th request.
 func (a answer) pause(n int) time.Duration {
-	switch {
-	case a.verdict == refusedByPDB:
+	switch a.verdict {
+	case refusedByPDB:
 		return retryUnwatched
-	case a.verdict == accepted:
+	case accepted:
 		return maxRetryPause
-	case a.verdict == postponed, a.verdict == withdrawn:
+	case postponed, withdrawn:
 		return time.Second
+	default:
+		return max(a.retryAfter, min(100*time.Millisecond<<min(n, 10), maxRetryPause))
 	}
-	return max(a.retryAfter, min(100*time.Millisecond<<min(n, 10), maxRetryPause))
 }
 
 func underSeveral(pdbs []pdb) string {

@@ -170,7 +170,7 @@ func TestWhereSurgeCannotWorkItSaysWhyAndEvicts(t *testing.T) {
 		"apply rbac.yaml":    forbidding(func(c apiserver.Call) bool { return c.Group == "apps" }),
 	} {
 		t.Run(reason, func(t *testing.T) {
-			virtual(t, func(t *testing.T, s *stage) {
+			virtual(t, func(_ *testing.T, s *stage) {
 				node := arrange(s)
 				s.AddNode()
 

@@ -174,7 +174,7 @@ func TestAPodWithNothingToLoseGetsNoInstanceRetained(t *testing.T) {
 func TestAKubeletThatIsSilentForAMomentCostsNoPodItsTime(t *testing.T) {
 	for name, a := range map[string]annotations{"protected": {completion: "true"}, "with no annotation": nil} {
 		t.Run(name, func(t *testing.T) {
-			virtual(t, func(t *testing.T, s *stage) {
+			virtual(t, func(_ *testing.T, s *stage) {
 				node := s.AddNode()
 				node.AddPods(sandbox.Pod{Name: "report", RunsFor: 10 * minute, Annotations: a})
 				s.after(2*minute, node.Disconnect)
