@@ -15,10 +15,10 @@ const (
 	comebackTime = 5 * time.Minute
 	// kubeletMargin is how long a kubelet gets to confirm the end of a pod.
 	kubeletMargin = 15 * time.Second
-	// hookReserve is kept free before the global timeout, to outlast a crash and for the steps after the drain.
-	// Under ORDER=sequential those steps have sequentialReserve.
-	hookReserve       = 2*time.Minute + 15*time.Second
-	sequentialReserve = 8 * time.Minute
+	// hookReserve is kept free before the global timeout, to outlast a crash.
+	hookReserve = 2 * time.Minute
+	// drainReserve is left to the steps after the drain, or under ORDER=sequential sequentialReserve.
+	drainReserve, sequentialReserve = 15 * time.Second, 6 * time.Minute
 	// shortGlobalTimeout keeps the runs cheap in which a pod is waited for until the deadline.
 	shortGlobalTimeout = 45 * time.Minute
 )
@@ -31,6 +31,11 @@ func (p plan) drainTimeout() time.Duration {
 // timeoutOf is the pod's drain timeout. It is never if nobody has set one.
 func (p plan) timeoutOf(pod podPlan) time.Duration {
 	return cmp.Or(pod.Timeout, p.NamespaceTimeout, p.drainTimeout())
+}
+
+// comebackFor is how long a Node that has turned Unknown is waited for, for the pod's sake.
+func (d *departure) comebackFor(pod podHistory) time.Duration {
+	return min(comebackTime, d.plan.timeoutOf(pod.podPlan))
 }
 
 // orPatience returns a timeout that has been set, or else the default for a wait that nothing protects.
@@ -53,16 +58,24 @@ func (p *plan) shortenHook() {
 	p.Group.NewHookTimeout = min(p.Group.NewHookTimeout, 5*time.Minute)
 }
 
-// deadline is the earliest that the drain may have to be over. Without its event, an action may be taken to be a heartbeat timeout older than it is.
-func (d *departure) deadline() time.Duration {
-	if d.plan.Group.GlobalTimeout == 0 {
+// lastMoment is the earliest that the hook may have to be completed. Without its event, an action may be taken to be a heartbeat timeout older than it is.
+func (d *departure) lastMoment() time.Duration {
+	g := d.plan.Group
+	if g.GlobalTimeout == 0 {
 		return never
 	}
-	reserve := hookReserve
-	if d.plan.sequential() {
-		reserve = sequentialReserve
+	return d.open.From + g.GlobalTimeout - hookReserve - max(g.HookTimeout, g.NewHookTimeout)
+}
+
+// deadline is the earliest that the drain may have to be over.
+func (d *departure) deadline() time.Duration {
+	switch {
+	case d.lastMoment() == never:
+		return never
+	case d.plan.sequential():
+		return d.lastMoment() - sequentialReserve
 	}
-	return d.open.From + d.plan.Group.GlobalTimeout - reserve - max(d.plan.Group.HookTimeout, d.plan.Group.NewHookTimeout)
+	return d.lastMoment() - drainReserve
 }
 
 // plannedStart is the earliest that the deadline may make a pod go, of which its workload has so many on departing nodes.

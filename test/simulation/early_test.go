@@ -38,6 +38,8 @@ func (d *departure) judgeAct(act string, at time.Duration, completion bool) {
 	act = d.node.Instance + " was " + act
 	d.judgeHold(act, at)
 	timeouts := !d.plan.abandons()
+	// Volumes and load balancers are waited for only until the hook has to be completed.
+	hookEnds := completion && timeouts && at >= d.lastMoment()
 	for _, pod := range d.pods {
 		switch {
 		case pod.bound > d.lastSight(at), completion && d.outOfReach(pod, at):
@@ -45,7 +47,7 @@ func (d *departure) judgeAct(act string, at time.Duration, completion bool) {
 			if !completion || !timeouts || at < pod.stopping+d.stopTimeout(pod) && !d.deletionRefused(pod, at) {
 				d.t.Errorf("promise 2: %s at %s, while the pod %s still ran", act, at, pod.Name)
 			}
-		case pod.Detach > 0 && pod.detached > at && !d.outOfReach(pod, at):
+		case pod.Detach > 0 && pod.detached > at && !d.outOfReach(pod, at) && !hookEnds:
 			// The volume of a pod that has outlasted its own timeout is not waited for.
 			if overdue := pod.gone >= pod.stopping+d.stopTimeout(pod); !timeouts || !overdue && at < pod.gone+d.plan.volumeTimeout() {
 				d.t.Errorf("promise 2: %s at %s, while the volume of %s was attached", act, at, pod.Name)
@@ -53,7 +55,7 @@ func (d *departure) judgeAct(act string, at time.Duration, completion bool) {
 		}
 	}
 	for _, b := range d.balancers {
-		if !d.hasLeft(b, at) && (!timeouts || !d.mayGiveUp(b, at)) {
+		if !d.hasLeft(b, at) && !hookEnds && (!timeouts || !d.mayGiveUp(b, at)) {
 			d.t.Errorf("promise 2: %s at %s, before the load balancer %s had drained", act, at, b.Spec.Name)
 		}
 	}
@@ -76,7 +78,7 @@ func (d *departure) comebackEnds(pod podHistory) time.Duration {
 		return from
 	}
 	// The Node's time stamp has whole seconds, on another clock.
-	return min(from+comebackTime-2*time.Second, pod.Unblocked, d.deadline())
+	return min(from+d.comebackFor(pod)-2*time.Second, pod.Unblocked, d.deadline())
 }
 
 // deletionRefused reports whether a webhook still kept the pod from being deleted when its time had run out.
@@ -111,7 +113,7 @@ func (d *departure) mayAbandon() bool {
 			min(pod.gone, end) >= pod.stopping+d.stopTimeout(pod) ||
 			pod.Detach > 0 && min(pod.detached, end) >= volumeDue-d.margin() && end >= volumeDue
 	}
-	return slices.ContainsFunc(d.pods, timedOut) || d.unreachable.touch(d.open) || d.gateTimedOut() ||
+	return slices.ContainsFunc(d.pods, timedOut) || d.unreachable.touch(d.open) || d.gateTimedOut() || end >= d.lastMoment() ||
 		slices.ContainsFunc(d.balancers, func(b balancerHistory) bool { return d.mayGiveUp(b, end) }) ||
 		d.downFor(d.plan.outages(elbService), elbTimeout, end) ||
 		d.downFor(d.plan.clusterDown(), min(d.plan.drainTimeout(), d.plan.volumeTimeout()), end)

@@ -196,6 +196,14 @@ func (p *life) plannedStart() time.Duration {
 	return plannedStart(span{p.node.open.From, p.node.deadline()}, podGrace, queue)
 }
 
+// protectionEnds is the earliest that the pod may be made to go past what protects it. In a teardown a PDB can't come to allow that, so it gets 15 minutes.
+func (p *life) protectionEnds() time.Duration {
+	if p.workload != nil && p.node.plan.Fleet.Teardown {
+		return min(p.plannedStart(), p.present().From+patience)
+	}
+	return p.plannedStart()
+}
+
 func (w *workloadHistory) addCount(at time.Duration, detail string, changed *life) {
 	ready, _ := strconv.Atoi(detail) // the sandbox wrote it
 	if at >= 0 && ready < w.readyAt(at) {

@@ -42,21 +42,33 @@ func (f *fleet) ownWaits(pod *life, paused spans) spans {
 		return limited(present, patience, paused, nil)
 	case w == nil:
 		return nil
-	case pod.health == sandbox.Unready && w.PDB != "": // it may be evicted only while the others are enough
-		return w.atMost(w.floor() - 1).extended(retryTime)
+	case pod.health == sandbox.Unready && w.PDB != "": // Kubernetes lets it go only while there are enough ready pods, and at least one
+		return f.refusals(pod, max(w.floor(), 1)-1, paused).extended(retryTime)
 	case pod.ready > pod.stopping:
 		return nil
 	}
 
 	var waits spans
 	if w.PDB != "" {
-		waits = w.atMost(w.floor())
+		waits = f.refusals(pod, w.floor(), paused)
 	}
 	for _, at := range pod.withdrawn {
 		waits = append(waits, span{at, at + proxyTime})
 	}
 	for _, allowed := range limited(present, patience, paused, w.changes()) {
 		waits = append(waits, f.suffering(pod, paused).within(allowed)...)
+	}
+	return waits
+}
+
+// refusals is when the workload had so few ready pods that its PDB refused the pod. In a teardown that counts for only 15 minutes without progress.
+func (f *fleet) refusals(pod *life, ready int, paused spans) (waits spans) {
+	refused := pod.workload.atMost(ready)
+	if !f.plan.Fleet.Teardown {
+		return refused
+	}
+	for _, allowed := range limited(pod.present(), patience, paused, pod.workload.changes()) {
+		waits = append(waits, refused.within(allowed)...)
 	}
 	return waits
 }

@@ -27,7 +27,9 @@ type fleetPlan struct {
 	// Staying is how many nodes have pods and do not depart. Their indexes follow those of the departing nodes.
 	Staying int
 	// Boots, if set, is when a node that is launched at the start becomes ready.
-	Boots     time.Duration
+	Boots time.Duration
+	// Teardown means that every node departs, so that the group wants no instances.
+	Teardown  bool
 	Workloads []workloadPlan
 	Loners    []lonerPlan
 }
@@ -107,7 +109,29 @@ func drawFleet(seed uint64) (p plan) {
 		p.drawLoner(r, i, troubled)
 	}
 	p.drawFleetFaults(r)
+	if len(p.Nodes) <= 6 && r.percent(12) {
+		p.tearDown()
+	}
 	return p
+}
+
+// tearDown takes away every node that would have stayed or come.
+func (p *plan) tearDown() {
+	p.Fleet.Teardown = true
+	p.Fleet.Staying = 0
+	p.Fleet.Boots = 0
+	for i := range p.Nodes {
+		p.Nodes[i].Closed = never
+	}
+	// A teardown gives up on an API server that has been away for 15 minutes, and then nothing is promised.
+	p.Outages = slices.DeleteFunc(p.Outages, func(o outage) bool { return o.During.length() > patience })
+	for i := range p.Fleet.Workloads {
+		w := &p.Fleet.Workloads[i]
+		w.Room = noRoom
+		for j := range w.Homes {
+			w.Homes[j] %= len(p.Nodes)
+		}
+	}
 }
 
 func (p *plan) drawFleetDepartures(r *random, count int) {
@@ -266,7 +290,7 @@ func (w workloadPlan) replaceable() bool {
 
 func (f *fleetPlan) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "fleet {Staying:%d Boots:%s}\n", f.Staying, f.Boots)
+	fmt.Fprintf(&b, "fleet {Staying:%d Boots:%s Teardown:%t}\n", f.Staying, f.Boots, f.Teardown)
 	list(&b, "workload", f.Workloads)
 	list(&b, "loner", f.Loners)
 	return b.String()

@@ -71,7 +71,9 @@ func (s *simulation) stageFleet() map[string]*sandbox.ClusterIP {
 			s.AddBudget(sandbox.Budget{App: l.Name, MinAvailable: 1})
 		}
 	}
-	s.AddNode(s.nodeFor(func(w workloadPlan) bool { return w.Room == "" }))
+	if !f.Teardown {
+		s.AddNode(s.nodeFor(func(w workloadPlan) bool { return w.Room == "" }))
+	}
 	s.begin()
 	return services
 }

@@ -3,6 +3,7 @@ package simulation
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -82,9 +83,9 @@ func (f *fleet) harmDone() (done []harm) {
 			switch {
 			case l.pod.stopping == never: // it was withdrawn, and its departure was called off
 			case l.ready == 0:
-				done = append(done, harm{f.qualified(w.Name), report.NoReadyPod, w.losingAt(l.at)})
+				done = append(done, harm{f.qualified(w.Name), report.NoReadyPod, f.losingAt(w, l.at)})
 			case l.ready < w.floor() && w.PDB == "":
-				done = append(done, harm{f.qualified(w.Name), report.BelowRollout, w.losingAt(l.at)})
+				done = append(done, harm{f.qualified(w.Name), report.BelowRollout, f.losingAt(w, l.at)})
 			}
 		}
 	}
@@ -102,34 +103,41 @@ func (f *fleet) harmDone() (done []harm) {
 }
 
 // losingAt returns the instances whose pods were on their way out at that time: from when they ceased to be ready until their SIGTERM.
-func (w *workloadHistory) losingAt(at time.Duration) (instances []string) {
+// A request that is failing may have been decided on a while before it took effect.
+func (f *fleet) losingAt(w *workloadHistory, at time.Duration) (instances []string) {
 	for _, l := range w.losses {
-		if (spans{{l.at - time.Second, l.pod.stopping + time.Second}}).touch(span{at, at}) {
+		if (spans{{f.lastLook(l.at), l.pod.stopping}}).touch(span{f.lastLook(at), at}) {
 			instances = append(instances, l.pod.instance)
 		}
 	}
 	return instances
 }
 
-// judgeOutageLength checks that an outage is not overstated, and not understated if it ended while the hook was open.
+// judgeOutageLength checks that the longest outage which an instance has caused is not overstated,
+// and not understated as far as it fell within the departure. It is timed for no more than 15 minutes.
 func (f *fleet) judgeOutageLength(instance string, h report.Harm) {
-	told := time.Duration(h.Seconds) * time.Second
-	for _, w := range f.workloads {
-		for _, l := range w.losses {
-			if f.qualified(w.Name) != h.Workload || l.ready > 0 || l.pod.instance != instance {
-				continue
-			}
-			n := l.pod.node
-			for _, outage := range w.atMost(0) {
-				if !outage.has(l.at) {
-					continue
-				}
-				allowed := outageError + n.margin() + n.down.within(span{f.lastLook(l.at, kubeService), never}).total()
-				if seen := min(outage.within(n.open).length(), patience); told > outage.length()+allowed || told < seen-allowed {
-					f.t.Errorf("promise 6: the report of %s says that %s, which was from %s", instance, h, outage)
-				}
+	w := f.workloadOf(strings.TrimPrefix(h.Workload, f.qualified("")))
+	if w == nil {
+		return
+	}
+	var least, most time.Duration
+	for _, l := range w.losses {
+		if l.ready > 0 || l.pod.instance != instance {
+			continue
+		}
+		outage := span{l.at, never}
+		for _, pod := range w.lives {
+			if pod.ready > l.at {
+				outage.To = min(outage.To, pod.ready)
 			}
 		}
+		n := l.pod.node
+		allowed := outageError + n.margin() + n.down.within(span{f.lastLook(l.at, kubeService), never}).total()
+		least = max(least, min(outage.within(n.open).length(), patience)-allowed)
+		most = max(most, outage.length()+allowed)
+	}
+	if told := time.Duration(h.Seconds) * time.Second; most > 0 && (told < least || told > most) {
+		f.t.Errorf("promise 6: the report of %s says that %s, which was for between %s and %s", instance, h, least, most)
 	}
 }
 

@@ -59,7 +59,7 @@ func (f *fleet) judgeReadyPods(w *workloadHistory) {
 			f.t.Errorf("promise 7: %s was left with %d ready pods at %s, when %s went from a node that stays", w.Name, l.ready, l.at, l.pod.name)
 			continue
 		}
-		if l.at >= l.pod.plannedStart() {
+		if l.at >= l.pod.protectionEnds() {
 			continue
 		}
 		if w.PDB != "" && l.ready < w.floor() {
@@ -93,7 +93,7 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 	forced := slices.DeleteFunc(slices.Clone(w.losses), func(l loss) bool { return !l.pod.forced() })
 	for i := 1; i < len(forced); i++ {
 		last, next := forced[i-1], forced[i]
-		if next.ready >= last.ready {
+		if next.ready >= last.ready || f.plan.Fleet.Teardown { // nothing can recover in a teardown
 			continue
 		}
 		n := next.pod.node
@@ -108,7 +108,14 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 // judgeRequests is promise 7 for a Service. It drops a request only while it has no ready pod, or as a pod
 // is forced. Both are judged by the count of its ready pods.
 func (f *fleet) judgeRequests(w *workloadHistory) {
-	excused := w.atMost(0)
+	var excused spans
+	for _, outage := range w.atMost(0) {
+		// A pod whose eviction is failing counts as gone, so the last of the others is not withdrawn.
+		if f.plan.Faults.ErrorRate > 0 {
+			outage.From = f.lastLook(outage.From)
+		}
+		excused = append(excused, outage)
+	}
 	for _, pod := range w.lives {
 		if pod.forced() {
 			excused = append(excused, span{pod.stopping, pod.stopping + 1})
@@ -162,8 +169,8 @@ func (f *fleet) judgeEnd(pod *life) {
 	case pod.stopping == never, pod.finished < pod.stopping:
 	case (pod.evicted || pod.deleted) && pod.stopping < n.open.From:
 		f.t.Errorf("promise 4: the pod %s did not have to go yet, and was told to at %s", pod.name, pod.stopping)
-	case (pod.forced() || pod.loner.Kind == annotatedJob) && pod.stopping < pod.plannedStart():
-		f.t.Errorf("promise 2: the pod %s is protected, and was made to go at %s, before %s", pod.name, pod.stopping, pod.plannedStart())
+	case (pod.forced() || pod.loner.Kind == annotatedJob) && pod.stopping < pod.protectionEnds():
+		f.t.Errorf("promise 2: the pod %s is protected, and was made to go at %s, before %s", pod.name, pod.stopping, pod.protectionEnds())
 	case pod.loner.Kind == plainJob && pod.stopping < n.open.From+patience:
 		f.t.Errorf("promise 7: the job %s was cut off at %s, before %s", pod.name, pod.stopping, n.open.From+patience)
 	}
@@ -185,11 +192,21 @@ func (f *fleet) judgePriority(pod *life) {
 		if lower.priority() >= pod.priority() || lower.gone <= told || lower.bound > f.lastSight(told) {
 			continue
 		}
-		// A pod that its PDB refuses, though that lacks no pod, may be waiting for this one to go.
-		w := lower.workload
-		if w != nil && w.PDB == noDisruption && lower.stopping > f.lastSight(told) {
+		if lower.stopping > f.lastSight(told) && f.mayAwaitNeighbour(lower, told) {
 			continue
 		}
 		f.t.Errorf("promise 2: the pod %s was told to go at %s, before %s had gone, which has a lower priority", pod.name, told, lower.name)
 	}
+}
+
+// mayAwaitNeighbour reports whether the pod may have been waiting for another on its node to go. That is so if
+// its PDB refuses it though that lacks no pod, and once the requests for it have failed for so long that it counts as blocked.
+func (f *fleet) mayAwaitNeighbour(pod *life, at time.Duration) bool {
+	if pod.workload != nil && pod.workload.PDB == noDisruption {
+		return true
+	}
+	return slices.ContainsFunc(f.plan.Outages, func(o outage) bool {
+		failing := o.During.within(span{pod.present().From, at})
+		return (o.Only == "pods/eviction" || o.Only == "pods/status") && failing.length() >= silentRefusal
+	})
 }

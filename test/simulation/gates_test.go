@@ -121,7 +121,7 @@ func (d *departure) judgeGates() {
 	id := d.node.Instance
 	before := func(at point, act string, when time.Duration) {
 		unseen := slices.Concat(d.plan.clusterDown(), d.unidentified()).touch(span{d.open.From, when})
-		if when <= d.open.To && when < min(d.gateOpen(at, !unseen), d.open.From+d.plan.Gates.Timeout) {
+		if when <= d.open.To && when < min(d.gateOpen(at, !unseen), d.open.From+d.plan.Gates.Timeout, d.lastMoment()) {
 			d.t.Errorf("promise 2: %s at %s, before the gate %s of %s was passed", act, when, at, id)
 		}
 	}

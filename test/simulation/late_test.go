@@ -203,7 +203,7 @@ func (d *departure) podWaits(down spans) (waits spans) {
 // comebackWaits is when an unreachable node had its time to come back, since the pod was protected, or was using its grace period.
 func (d *departure) comebackWaits(pod podHistory) (waits spans) {
 	for _, away := range d.unreachable {
-		wait := span{away.From, min(away.To, away.From+comebackTime, pod.gone)}
+		wait := span{away.From, min(away.To, away.From+d.comebackFor(pod), pod.gone)}
 		switch {
 		case pod.stopping < away.From:
 			waits = append(waits, wait.within(span{pod.stopping, pod.stopping + pod.Grace}))

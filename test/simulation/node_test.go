@@ -83,7 +83,7 @@ func (d *departure) judgeRoutes() {
 	if needed && purged != never {
 		d.t.Errorf("promise 2: %s was purged at %s, though pods stay that need its routes", d.node.Instance, purged)
 	}
-	inTheWay := d.result != "CONTINUE" || d.plan.Settings.NoPurge || d.Unproven || d.unreachable != nil || len(d.plan.Outages) > 0 ||
+	inTheWay := d.result != "CONTINUE" || d.plan.Settings.NoPurge || d.Unproven || d.unreachable != nil || len(d.plan.Outages) > 0 || d.open.To >= d.lastMoment() ||
 		slices.ContainsFunc(d.stayers, func(pod podHistory) bool { return !pod.HostNetwork }) ||
 		slices.ContainsFunc(d.pods, func(pod podHistory) bool { return pod.gone >= min(d.open.To, pod.stopping+d.stopTimeout(pod)) })
 	if purged == never && !inTheWay && d.plan.Faults.ErrorRate == 0 {
