@@ -20,7 +20,8 @@ const undoTimeout, lastUndoTimeout = 15 * time.Minute, 5 * time.Second
 func (d *Departure) undoSurges(ctx context.Context, timeout time.Duration, result report.Result) bool {
 	s := d.snapshot()
 	mayHaveSurged := s.Report.Node != "" && (d.resumed || !s.Drain.Listed.IsZero())
-	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || s.dead() || result == report.Continue || result == report.Interrupted {
+	doomed := s.dead() || result == report.Continue && !s.Action.Survives || result == report.Interrupted
+	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || doomed {
 		return true
 	}
 	trying, cancel := context.WithTimeout(ctx, timeout)
