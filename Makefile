@@ -80,7 +80,8 @@ race: purge
 race-build:
 	CGO_ENABLED=1 go build $(RACE) ./...
 
-SLOW_E2E = TestTheSimulationCatchesPlantedFaults
+# `make verify` runs these.
+SLOW_E2E = TestTheSimulationCatchesPlantedFaults|TestTheEKSExample|TestTheKopsExample|TestBadVariablesAreRefusedByCause
 
 # Most of these tests wait more than they compute, so many run at once.
 e2e: build
