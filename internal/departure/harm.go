@@ -38,7 +38,7 @@ func (d *Departure) noteHarm(harm report.Harm, outage record.Outage) {
 	}
 }
 
-// addHarm keeps the latest of each kind for each workload, and tells of the first.
+// addHarm keeps the longest of each kind for each workload, and tells of the first.
 func (d *Departure) addHarm(harm report.Harm) {
 	isNew := true
 	d.write(func(r *record.Record) {

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
-
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
@@ -24,6 +22,8 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 	switch d.action {
 	case surge:
 		r.surge(ctx, t)
+	case undoSurge:
+		r.undoSurge(ctx, t)
 	case withdraw, evict:
 		if !r.evict(ctx, t, p, d) {
 			return p.now.Add(statusLag)
@@ -35,9 +35,12 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 	return time.Time{}
 }
 
+func (t *tracked) asReplica() workload.Pod {
+	return workload.Pod{Namespace: t.Namespace, Name: t.Name, UID: t.UID, Owner: t.owner, Hash: t.templateHash}
+}
+
 func (r *run) surge(ctx context.Context, t *tracked) {
-	pod := workload.Pod{Namespace: t.Namespace, Name: t.Name, UID: t.UID, Owner: t.owner, Hash: t.labels[appsv1.DefaultDeploymentUniqueLabelKey]}
-	own := t.own
+	pod, own := t.asReplica(), t.own
 	available := own.StartSurge(t.UID)
 	t.inFlight = true
 	r.enqueue(func() func() {
@@ -57,6 +60,19 @@ func (r *run) surge(ctx context.Context, t *tracked) {
 				t.surgeAt = time.Now().Add(a.pause(t.count))
 			}
 		}
+	})
+}
+
+// undoSurge is tried again after a pause, for as long as the pod shows its surge.
+func (r *run) undoSurge(ctx context.Context, t *tracked) {
+	pod := t.asReplica()
+	t.state.SurgeUndone = true
+	t.surgeAt = time.Now().Add(maxRetryPause)
+	r.enqueue(func() func() {
+		if err := workload.UndoSurge(ctx, r.node.client, pod); err != nil {
+			r.Log.Debug("could not give a pod back to its ReplicaSet", "pod", pod.Name, "error", err)
+		}
+		return func() {}
 	})
 }
 

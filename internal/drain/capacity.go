@@ -8,7 +8,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/kube"
 )
@@ -63,63 +62,33 @@ func IsStartupTaint(t corev1.Taint) bool {
 		slices.ContainsFunc(startupTaintPrefixes, func(prefix string) bool { return strings.HasPrefix(t.Key, prefix) }))
 }
 
-// poll is a question that the drain asks beside its loop, at most once in capacityPoll.
-type poll struct {
-	asking bool
-	next   time.Time
-}
-
-// ask returns when to ask again. call returns what to do with its answer.
-func (r *run) ask(ctx context.Context, p *poll, now time.Time, call func(context.Context) (apply func())) (again time.Time) {
-	if p.asking {
+// readCapacity asks, beside the loop, whether a node is booting, if the wait of a pod with that risk
+// depends on it. It returns when to ask again. A read that fails leaves the pod waiting.
+func (r *run) readCapacity(ctx context.Context, p podState, risk risk) (again time.Time) {
+	switch {
+	case r.readingCapacity, risk == noRisk, p.workload == nil, risk != noNodeYet && p.workload.UnschedulableSince.IsZero():
 		return time.Time{}
+	case p.now.Before(r.nextCapacityRead):
+		return r.nextCapacityRead
 	}
-	if now.Before(p.next) {
-		return p.next
-	}
-	p.asking = true
+	r.readingCapacity = true
 	r.async(func() func() {
 		ctx, cancel := context.WithTimeout(ctx, capacityPoll)
 		defer cancel()
-		apply := call(ctx)
+		booting, err := r.NodeIsBooting(ctx)
 		return func() {
-			*p = poll{next: time.Now().Add(capacityPoll)}
-			apply()
+			now := time.Now()
+			r.readingCapacity = false
+			r.nextCapacityRead = now.Add(capacityPoll)
+			if err == nil {
+				r.capacity.read = now
+			}
+			if err == nil && booting {
+				r.capacity.booting = now
+			}
 		}
 	})
 	return time.Time{}
-}
-
-// readCapacity asks what the wait of a pod with that risk depends on. A read that fails leaves the pod waiting.
-func (r *run) readCapacity(ctx context.Context, t *tracked, p podState, risk risk) (again time.Time) {
-	if p.workload == nil || !t.ready || t.Terminating || risk == noRisk && change.Due(p.patienceEnds(awaitsReplacement), p.now) {
-		return again
-	}
-	if risk == noNodeYet {
-		spec, zone := p.workload.Spec, r.node.zoneOf(t.Pod)
-		again = r.ask(ctx, &t.nodePoll, p.now, func(ctx context.Context) func() {
-			found, err := spec.HasNode(ctx, r.node.client, r.node.Name, zone)
-			return func() {
-				if err == nil {
-					t.hasNode = &found
-				}
-			}
-		})
-	}
-	if p.workload.UnschedulableSince.IsZero() && (t.hasNode == nil || *t.hasNode) {
-		return again
-	}
-	return change.Earliest(again, r.ask(ctx, &r.bootPoll, p.now, func(ctx context.Context) func() {
-		booting, err := r.NodeIsBooting(ctx)
-		return func() {
-			if err == nil {
-				r.capacity.read = time.Now()
-			}
-			if err == nil && booting {
-				r.capacity.booting = r.capacity.read
-			}
-		}
-	}))
 }
 
 // zoneOf returns the zone that the pod's volumes tie it to, or "".

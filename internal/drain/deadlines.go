@@ -94,8 +94,11 @@ func (p podState) plannedAt() time.Time {
 
 // stopsWaitingAt is when the pod goes ahead without its prerequisite. One that has stayed for others still needs its own time to move.
 func (p podState) stopsWaitingAt() time.Time {
-	if p.waitsFor.kind != lowerPriorities || p.options.ShortenGrace || p.options.Deadline.IsZero() {
+	switch {
+	case p.waitsFor.kind != lowerPriorities || p.options.Deadline.IsZero():
 		return p.latestStart()
+	case p.options.ShortenGrace:
+		return p.latestStart().Add(-effectTime) // which leaves time to withdraw it
 	}
 	return change.Latest(p.plannedAt().Add(-record.DefaultPatience), p.halfway())
 }
@@ -106,17 +109,20 @@ func (p podState) patienceEnds(risk risk) time.Time {
 	if !risk.harms() && p.options.Timeout > 0 { // leave half of the user's timeout to the eviction
 		ends = ends.Add(-p.options.Timeout / 2)
 	}
-	if risk.harms() && p.workload != nil {
-		// If the workload had already lost a pod for good when its last was made to go, to wait for each of the rest would save nothing.
-		if q := (queue{Standing: *p.workload}); int(q.Forced.Healthy) >= q.Best {
-			ends = change.Latest(ends, q.nextAt(p.options.patience()))
-		}
+	if risk.harms() && p.workload != nil && !p.hasNowhereToGo() {
+		ends = change.Latest(ends, queue{Standing: *p.workload}.nextAt(p.options.patience()))
 	}
 	ends = change.Latest(ends, p.catchUpEnds)
 	if p.options.Deadline.IsZero() {
 		return ends
 	}
 	return change.Earliest(ends, p.plannedAt(), p.latestStart().Add(-effectTime)) // which leaves time to withdraw it
+}
+
+// hasNowhereToGo reports whether it would save nothing to make the workload's pods go one at a time. Either the
+// cluster is being torn down, or a pod that it could not spare has gone already, and no replacement can come.
+func (p podState) hasNowhereToGo() bool {
+	return !p.options.TeardownSince.IsZero() || int(p.workload.Forced.Healthy) < p.workload.Floor && p.noReplacement() != ""
 }
 
 // timeoutEnds is when a blocked pod's own timeout is up. That is a grace period early, so that it has gone by

@@ -35,6 +35,7 @@ type action int
 const (
 	wait action = iota
 	surge
+	undoSurge
 	// withdraw takes the pod out of its Services, as the first half of its eviction.
 	withdraw
 	evict
@@ -51,6 +52,8 @@ type decision struct {
 	blocked bool
 	// risk is what an eviction would cost now. With the action evict or withdraw, that has been accepted.
 	risk risk
+	// needed means that it waits because its workload can't spare it.
+	needed bool
 	// forceAt is when it will be deleted, evictAt when it will be evicted despite the risk, and cutOffAt when it is no longer waited for.
 	forceAt, evictAt, cutOffAt time.Time
 	// warnAt, if set, is when to warn of that.
@@ -71,8 +74,10 @@ type podState struct {
 	// queues has that and the workloads of its PDBs. Each gives up one pod at a time to force.
 	queues []queue
 	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
-	underPDB, keptByPDB bool
-	capacity            capacity
+	underPDB, keptByPDB, pdbExpectsNoPods bool
+	capacity                              capacity
+	// needed is that of the last decision while its kubelet reported. Kubernetes marks a silent node's pods as not ready.
+	needed bool
 
 	// began is the drain's first start, and firstSeen when this invocation first saw the pod.
 	began, firstSeen, now time.Time
@@ -137,7 +142,7 @@ func decide(p podState) (d decision) {
 		d = p.awaitEnd()
 	case p.waitsFor.kind != nothing && !change.Due(p.stopsWaitingAt(), p.now):
 		d = decision{reason: p.waitsFor.reason, wake: p.stopsWaitingAt()}
-		if p.waitsFor.kind == loadBalancers { // the replacement may as well start meanwhile
+		if p.waitsFor.kind == loadBalancers || p.options.ShortenGrace { // the replacement may as well start meanwhile
 			p.surgeIfDue(&d, p.risk())
 		}
 	default:
@@ -173,6 +178,11 @@ func (p podState) onSilentNode() decision {
 		return decision{action: giveUp, reason: p.reason(), blocked: true}
 	case p.waitsFor.kind == namespaceRead && p.pod.runsToCompletion && !p.options.Dead: // its namespace may protect it
 		return decision{reason: p.waitsFor.reason}
+	case p.waitsFor.kind == lowerPriorities && mayComeBack:
+		return decision{reason: p.waitsFor.reason, wake: back}
+	case p.needed && mayComeBack && p.workload != nil && p.workload.Available < max(p.workload.Floor, 1):
+		awaited.reason = "can't be spared by " + p.pod.workload.String()
+		return awaited
 	case p.pod.isUnfinishedJob() && mayComeBack:
 		awaited.reason = p.explain(unfinishedJob)
 		return awaited
@@ -226,9 +236,10 @@ func (p podState) makeItGo() decision {
 	if !risk.harms() { // it goes when the surge is given up, unless that would do harm too
 		risk = p.riskWithoutSurge()
 	}
+	d.needed = risk == belowRollout || risk == lastReady
 	if risk.harms() && !p.options.Held {
 		d.evictAt = p.patienceEnds(risk)
-		d.warnAt = WarningTime(change.Latest(p.clock, p.progress), d.evictAt)
+		d.warnAt = WarningTime(change.Latest(p.clock, d.evictAt.Add(-p.options.patience())), d.evictAt)
 	}
 	p.wakeAt(&d, ends)
 	p.surgeIfDue(&d, d.risk)
@@ -260,6 +271,8 @@ func (p podState) evictOrDelete() decision {
 	}
 
 	switch {
+	case p.surgeClosesPDB() && !mayForce && !pastLastCall && !p.now.Before(a.surgeAt):
+		d.action = undoSurge
 	case mayEvict && !pastLastCall && (!a.evicted && !p.now.Before(a.evictAt) || p.retryNow):
 		d.action = eviction
 	case change.Due(p.options.Deadline, p.now) && (!mayForce || !a.deleteAt.IsZero()):
@@ -273,8 +286,14 @@ func (p podState) evictOrDelete() decision {
 	case mayEvict && !p.now.Before(a.evictAt):
 		d.action = eviction
 	}
-	p.wakeAt(&d, p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), p.lastCall(), p.withdrawalEnds(), a.evictAt, a.deleteAt, p.pod.protectedUntil)
+	p.wakeAt(&d, p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), p.lastCall(), p.withdrawalEnds(), a.surgeAt, a.evictAt, a.deleteAt, p.pod.protectedUntil)
 	return d
+}
+
+// surgeClosesPDB reports whether the pod's surge has brought no replacement, and is why its eviction is refused.
+// A PDB takes the number of pods that it expects from their owners, and allows nothing while none has one.
+func (p podState) surgeClosesPDB() bool {
+	return p.pod.surged && p.attempts.refusedByPDB && p.pdbExpectsNoPods && p.workload != nil && change.Due(p.notCreatedAt(), p.now)
 }
 
 func (p podState) wakeAt(d *decision, times ...time.Time) {

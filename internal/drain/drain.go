@@ -66,12 +66,13 @@ type Job struct {
 // run is a drain under way. Only its loop touches it.
 type run struct {
 	Job
-	node     *Node
-	tracked  map[types.UID]*tracked
-	requests requests
-	follower *workload.Follower
-	capacity capacity
-	bootPoll poll
+	node             *Node
+	tracked          map[types.UID]*tracked
+	requests         requests
+	follower         *workload.Follower
+	capacity         capacity
+	readingCapacity  bool
+	nextCapacityRead time.Time
 	// bug is a panic in a request.
 	bug error
 
@@ -228,7 +229,10 @@ func (r *run) handle(ctx context.Context, t *tracked, waitsFor prerequisite, opt
 	defer r.node.cluster.deciding.Unlock()
 	state := r.podState(t, waitsFor, options, pdbs, now)
 	d := decide(state)
-	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d), r.readCapacity(ctx, t, state, d.risk))
+	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d), r.readCapacity(ctx, state, d.risk))
+	if !options.kubeletDown() {
+		t.state.Needed = d.needed
+	}
 	return state, d
 }
 

@@ -85,7 +85,7 @@ func (n *Node) Forecast(ctx context.Context, options Options, hookTimeout time.D
 func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast, error) {
 	under := covering(f.pdbs, pod)
 	p := podState{
-		pod: pod, options: options, underPDB: len(under) > 0, capacity: capacity{hasNode: new(true)},
+		pod: pod, options: options, underPDB: len(under) > 0,
 		began: f.now, firstSeen: f.now, clock: f.now, stopping: f.now, now: f.now, unknownSince: cmp.Or(options.UnreachableSince, f.now),
 	}
 	forecast := Forecast{Pod: pod, Fate: report.Goes, Takes: min(pod.Grace, options.Limit())}

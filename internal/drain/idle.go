@@ -27,10 +27,8 @@ func whyIdle(p *corev1.Pod) string {
 			ended++
 		}
 	}
-	owner := workload.Controller(p)
 	switch {
-	// A database may be at work beside an exporter that crashes. A ReplicaSet's pod that is not ready serves nobody.
-	case crashing && (!running || owner != nil && owner.Kind == workload.ReplicaSet):
+	case crashing && !running: // a database or a queue's worker may be at work beside an exporter that crashes
 		return "only crashes"
 	case running:
 		return ""

@@ -207,18 +207,13 @@ func (n *Node) Checkpoint() *record.Checkpoint {
 	return &checkpoint
 }
 
-// UndoSurges gives the node's surged pods back to their ReplicaSets.
-func (n *Node) UndoSurges(ctx context.Context) error {
-	return workload.UndoSurges(ctx, n.client, n.Name)
-}
-
 // TheCordon is how Unmark names that.
 const TheCordon = "the cordon"
 
 // Unmark takes off what offramp put on, and returns what that was. Of what others did, it takes off only
 // what cluster-autoscaler left on a node that it removed, and that has come back.
 func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
-	if err := n.UndoSurges(ctx); err != nil {
+	if err := workload.UndoSurges(ctx, n.client, n.Name); err != nil {
 		return nil, err
 	}
 	_, err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {

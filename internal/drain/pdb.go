@@ -25,6 +25,8 @@ type pdb struct {
 	allowed         int32
 	// neverAllows means that it needs every one of its pods.
 	neverAllows bool
+	// expectsNoPods means that its status counts none, as when none of its pods has an owner.
+	expectsNoPods bool
 	// short means that some of its pods are missing or not ready, so that it may allow more without anybody's help.
 	short bool
 	// edited means that its spec has changed since it was made, as that of an operator's PDB does.
@@ -51,8 +53,9 @@ func pdbQuery(client *kube.Client) kube.Query[*policyv1.PodDisruptionBudgetList,
 			b := pdb{
 				namespace: object.Namespace, name: object.Name, version: object.ResourceVersion,
 				selector: selector, short: object.Status.CurrentHealthy < object.Status.ExpectedPods,
-				neverAllows: object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
-				edited:      object.Generation > 1,
+				neverAllows:   object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
+				edited:        object.Generation > 1,
+				expectsNoPods: object.Status.ExpectedPods == 0,
 			}
 			if object.Status.ObservedGeneration >= object.Generation {
 				b.allowed = object.Status.DisruptionsAllowed

@@ -44,8 +44,8 @@ type Pod struct {
 	// HostPort means that any load balancer may send it traffic through this node alone.
 	HostPort bool
 
-	version string
-	labels  map[string]string
+	version, templateHash string
+	labels                map[string]string
 	// owner is its controller, and workload what that runs it as part of. Each may be zero.
 	owner    metav1.OwnerReference
 	workload record.WorkloadRef
@@ -111,7 +111,7 @@ func (n *Node) Pods(ctx context.Context) ([]Pod, error) { return n.podQuery().Li
 func newPod(p *corev1.Pod, client *kube.Client) Pod {
 	readiness := workload.Condition(p, corev1.PodReady)
 	pod := Pod{
-		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels,
+		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels, templateHash: workload.TemplateHash(p),
 		Stays: whyStays(p), Priority: priorityOf(p), Terminating: p.DeletionTimestamp != nil,
 		Grace:    corev1.DefaultTerminationGracePeriodSeconds * time.Second,
 		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), idle: whyIdle(p),

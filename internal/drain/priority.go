@@ -43,7 +43,7 @@ func (n *news) keptFrom(t *tracked, p podState, d decision) int64 {
 		return math.MaxInt64
 	case d.blocked && d.risk == noRisk && !p.protected() && n.mayAwaitNeighbour(t, p):
 		return max(above, nodeCritical)
-	case p.options.ShortenGrace || p.options.kubeletDown(): // there is no time for more than two rounds
+	case p.options.ShortenGrace: // there is no time for more than two rounds
 		return max(above, clusterCritical)
 	}
 	return above

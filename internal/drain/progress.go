@@ -83,6 +83,12 @@ func (r *run) tellPods(leaving []*tracked) {
 
 // finish returns the outcome of a drain that has nothing left to wait for.
 func (r *run) finish(p pass, options Options) report.Outcome {
+	for _, t := range r.tracked {
+		if t.Stays == putBack && t.workload.Kind != "" && !t.gone {
+			reason := "loses its pod " + t.Name + " with the node, since it " + putBack
+			r.OnHarm(report.Harm{Workload: t.workload.String(), Cause: report.CutOff, Reason: reason}, record.Outage{})
+		}
+	}
 	did := "evicted " + report.Count(len(r.Report.Evicted), "pod")
 	if surged := r.Report.Surged; len(surged) > 0 {
 		did += ", had " + report.Count(len(surged), "pod") + " replaced first"

@@ -15,7 +15,11 @@ const (
 	scaleUpTime = time.Minute
 	// schedulingTime is how long the scheduler gets to use a node that has finished booting.
 	schedulingTime = 30 * time.Second
+	// creationTime is how long a controller gets to create a pod.
+	creationTime = 30 * time.Second
 )
+
+const notCreated = "its controller creates no replacement, as under a full quota"
 
 // risk is why a pod that has asked for nothing is not evicted yet.
 type risk int
@@ -33,15 +37,10 @@ const (
 	noNodeYet
 )
 
-func (r risk) harms() bool { return r >= workloadUnknown }
+func (r risk) harms() bool { return r != noRisk && r != awaitsSurge && r != awaitsReplacement }
 
-// capacity is what is known of the nodes that a replacement could run on.
-type capacity struct {
-	// read is when it was last asked whether a node is booting, and booting when one last was.
-	read, booting time.Time
-	// hasNode tells whether any Node would take the pod. It is nil until that has been asked.
-	hasNode *bool
-}
+// capacity has when it was last read whether a node is booting, and when one last was.
+type capacity struct{ read, booting time.Time }
 
 // risk says what stands against evicting the pod now. A surge comes first, unless it has been waited for long enough.
 func (p podState) risk() risk {
@@ -50,7 +49,7 @@ func (p podState) risk() risk {
 		return noRisk
 	case p.pod.isUnfinishedJob():
 		return unfinishedJob
-	case p.workload == nil || !p.pod.ready || p.workload.Reserved:
+	case p.workload == nil || !p.pod.ready || p.pod.withdrawn && p.workload.Reserved:
 		return noRisk
 	case !p.workload.Known:
 		return workloadUnknown
@@ -74,14 +73,11 @@ func (p podState) riskWithoutSurge() risk {
 		return noRisk
 	case (w.Replicas > 1 || w.Surged) && p.noReplacement() == "":
 		return lastReady
-	case p.mayNeedNode() && (p.capacity.hasNode == nil || !*p.capacity.hasNode && p.nodeMayCome()):
+	case w.Replicas == 1 && !w.Surged && p.nodeMayCome(0): // no replacement tells whether the other nodes have room
 		return noNodeYet
 	}
 	return noRisk
 }
-
-// mayNeedNode reports whether the pod is its workload's only one, so that no replacement tells whether it has somewhere to go.
-func (p podState) mayNeedNode() bool { return p.workload.Replicas == 1 && !p.workload.Surged }
 
 func (p podState) wantsSurge() bool {
 	return p.workload != nil && p.pod.workload.Kind == workload.Deployment && (p.workload.Surged || p.workload.Surges(p.options.Surge))
@@ -105,23 +101,27 @@ func (p podState) noSurge() string {
 func (p podState) noReplacement() string {
 	switch {
 	case change.Due(p.notCreatedAt(), p.now):
-		return "its controller creates no replacement, as under a full quota"
-	case change.Due(p.noRoomAt(), p.now) && !p.nodeMayCome():
+		return notCreated
+	case change.Due(p.noRoomAt(), p.now) && !p.nodeMayCome(schedulingTime):
 		return "no node has room for a replacement, and none is booting"
 	}
 	return ""
 }
 
-func (p podState) notCreatedAt() time.Time {
-	return after(p.workload.ShortSince, 3*workload.CreationTime)
+func (p podState) notCreatedAt() time.Time { return after(p.workload.ShortSince, creationTime) }
+
+// noRoomAt leaves each pod the time to try, since one that has been Pending for long may be of another template.
+func (p podState) noRoomAt() time.Time {
+	if p.workload.UnschedulableSince.IsZero() {
+		return time.Time{}
+	}
+	return change.Latest(p.workload.UnschedulableSince, p.clock).Add(scaleUpTime)
 }
 
-func (p podState) noRoomAt() time.Time { return after(p.workload.UnschedulableSince, scaleUpTime) }
-
-// nodeMayCome is true unless a recent answer says that no node is booting, or has only just finished.
-func (p podState) nodeMayCome() bool {
+// nodeMayCome is true unless a recent answer says that no node is booting, or has finished within that time.
+func (p podState) nodeMayCome(within time.Duration) bool {
 	c := p.capacity
-	return p.now.Sub(c.read) > 2*capacityPoll || c.read.Before(c.booting.Add(schedulingTime))
+	return p.now.Sub(c.read) > 2*capacityPoll || !c.read.After(c.booting.Add(within))
 }
 
 // after is zero if since is.
@@ -149,7 +149,7 @@ func (p podState) explain(r risk) string {
 	case lastReady:
 		return fmt.Sprintf("is the last ready pod of %s, and waits for another", name)
 	case noNodeYet:
-		return fmt.Sprintf("is the only pod of %s, and waits for a node to go to", name)
+		return fmt.Sprintf("is the only pod of %s, and waits for a node that is booting", name)
 	default:
 		return ""
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/workload"
 )
 
@@ -65,6 +66,9 @@ func withServices(p Pod, services kube.View[service]) Pod {
 		if s.local {
 			p.Local = append(p.Local, s.String())
 		}
+	}
+	if p.Priority < 0 && p.inReplicaSet() && !p.inService { // a placeholder, which is there to be preempted
+		p.workload = record.WorkloadRef{}
 	}
 	return p
 }

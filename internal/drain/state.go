@@ -27,7 +27,11 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 		began: r.Began, firstSeen: t.firstSeen, now: now, stopping: t.state.Stopping, unknownSince: r.State.UnknownSince,
 		catchUpEnds: r.catchUpEnds, noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)), leadEnds: t.told.leadEnds(options.Deadline, now),
 	}
-	p.capacity.hasNode = t.hasNode
+	p.needed = t.state.Needed
+	p.pdbExpectsNoPods = len(t.pdbs) == 1 && t.pdbs[0].expectsNoPods
+	if t.state.SurgeUndone {
+		p.attempts.noSurge = notCreated
+	}
 	p.keptByPDB = pdbs.Synced && len(t.pdbs) == 1 && t.pdbs[0].allowed == 0
 	t.workloads, t.movedAt, t.unready, t.unreadyKnown = map[string]*workload.Workload{}, time.Time{}, nil, true
 	if !options.Dead {

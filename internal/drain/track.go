@@ -45,9 +45,6 @@ type tracked struct {
 	movedAt      time.Time
 	unready      []string
 	unreadyKnown bool
-	// hasNode tells whether another node would take it. It is nil until that has been asked.
-	hasNode  *bool
-	nodePoll poll
 }
 
 // track brings the tracked pods up to date with a list.

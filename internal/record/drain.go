@@ -25,7 +25,7 @@ type Drain struct {
 	// UnknownSince is when the Node's Ready condition turned Unknown.
 	UnknownSince time.Time `json:"unknown_since,omitzero"`
 	// These have the workloads of those pods, by key: what has been seen of each, when it last made
-	// progress, and the last of its pods that was forced, on whichever node.
+	// progress, and the last of its pods that was forced, on whichever node. Version 1 calls the second "budgets".
 	Workloads map[string]Workload  `json:"workloads,omitempty"`
 	Progress  map[string]time.Time `json:"budgets,omitempty"`
 	Forced    map[string]Forcing   `json:"forced,omitempty"`
@@ -96,6 +96,10 @@ type Pod struct {
 	// Harm is what its going costs, and Outage is set if it is its workload's last ready pod. Each counts once the pod is seen to stop.
 	Harm   report.Harm `json:"harm,omitzero"`
 	Outage Outage      `json:"outage,omitzero"`
+	// Needed means that its workload could not spare it, when its kubelet last reported.
+	Needed bool `json:"needed,omitempty"`
+	// SurgeUndone means that it has been given back to its ReplicaSet, and gets no further surge.
+	SurgeUndone bool `json:"surge_undone,omitempty"`
 	// NoEffectSince is the first of the requests that were neither refused nor seen to take effect.
 	NoEffectSince time.Time `json:"no_effect_since,omitzero"`
 	// DeletingSince is the first deletion.

@@ -34,10 +34,9 @@ func Controller(p *corev1.Pod) *metav1.OwnerReference {
 }
 
 // Of returns the workload whose controller replaces the pod, or the zero value if there is none.
-// A pod of negative priority has none: it is a placeholder, or has agreed to be preempted at any time.
 func Of(p *corev1.Pod) record.WorkloadRef {
 	owner := Controller(p)
-	if owner == nil || RunsToCompletion(p) || p.Spec.Priority != nil && *p.Spec.Priority < 0 {
+	if owner == nil || RunsToCompletion(p) {
 		return record.WorkloadRef{}
 	}
 	switch owner.Kind {
@@ -54,14 +53,19 @@ func Of(p *corev1.Pod) record.WorkloadRef {
 
 // deploymentOf goes by the name that a Deployment gives its ReplicaSets: its own, and the hash of the template.
 func deploymentOf(p *corev1.Pod, owner *metav1.OwnerReference) (name string, found bool) {
-	hash := p.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
-	if mark, surged := surgeMarkOf(p); surged {
-		hash = mark.Hash
-	}
+	hash := TemplateHash(p)
 	if owner.Kind != ReplicaSet || hash == "" {
 		return "", false
 	}
 	return strings.CutSuffix(owner.Name, "-"+hash)
+}
+
+// TemplateHash returns the pod's label pod-template-hash, or the one that a surge has taken off.
+func TemplateHash(p *corev1.Pod) string {
+	if mark, surged := surgeMarkOf(p); surged {
+		return mark.Hash
+	}
+	return p.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
 }
 
 // AppSelector narrows the search for a pod's siblings where its controller's selector can't be read.

@@ -12,12 +12,8 @@ import (
 	"github.com/offramp/offramp/internal/record"
 )
 
-const (
-	// CreationTime is how long a controller gets to create a pod in place of one that has gone.
-	CreationTime = 10 * time.Second
-	// mostUnready is how many pods are named.
-	mostUnready = 3
-)
+// mostUnready is how many pods are named.
+const mostUnready = 3
 
 // Standing is how a workload stands, as one of its pods sees it.
 type Standing struct {
@@ -47,7 +43,7 @@ type Standing struct {
 	MovedAt time.Time
 	// Starting means that a pod is on a node, and on its way to being ready.
 	Starting bool
-	// UnschedulableSince is since when a pod has had no node, and ShortSince since when the controller has not created all that it wants.
+	// UnschedulableSince is since when its newest pods have had no node, and ShortSince since when the controller has not created all that it wants.
 	UnschedulableSince, ShortSince time.Time
 	// Unready says which pods are not ready, and why.
 	Unready []string
@@ -65,6 +61,7 @@ type count struct {
 	surged, surgeTarget                   int
 	readySince, stopsUntil, startedAt     time.Time
 	unschedulableSince                    time.Time
+	newestScheduled, newestUnschedulable  time.Time
 	unready                               []string
 	expires                               time.Time
 }
@@ -133,10 +130,9 @@ func (w *Workload) count(now time.Time) *count {
 	for f := range w.followers {
 		departingNodes[f.node] = true
 	}
-	owned, stopping := 0, false
+	owned := 0
 	for _, m := range w.members {
 		w.add(c, m, departingNodes[m.node], now)
-		stopping = stopping || m.terminating
 		if !m.terminating && m.surge == nil {
 			owned++
 		}
@@ -146,22 +142,20 @@ func (w *Workload) count(now time.Time) *count {
 		c.unready = append(c.unready[:mostUnready:mostUnready], fmt.Sprintf("and %d more", more))
 	}
 
-	c.replicas = owned
-	switch settled := w.lastLoss.Add(CreationTime); {
-	case w.spec.replicas != nil:
+	if !c.startedAt.IsZero() || c.newestScheduled.After(c.newestUnschedulable) { // the scheduler has found room since
+		c.unschedulableSince = time.Time{}
+	}
+
+	c.replicas = max(owned, w.state.Best)
+	if w.spec.replicas != nil {
 		c.replicas = int(*w.spec.replicas)
-	case stopping:
-		c.replicas = max(owned, w.state.Best)
-	case owned < w.state.Best && now.Before(settled):
-		c.replicas = w.state.Best
-		c.expires = change.Earliest(c.expires, settled)
 	}
 	w.state.Best = min(max(w.state.Best, c.available), c.replicas)
 	if c.surged == 0 {
-		c.surgeTarget = min(c.available, c.replicas)
+		c.surgeTarget = min(c.ready, c.replicas)
 	}
 	w.shortSince = cmp.Or(w.shortSince, now)
-	if owned >= c.replicas || len(c.unready) > 0 { // the controller may be waiting for those
+	if owned >= c.replicas || len(c.unready) > 0 || w.spec.replicas == nil { // a controller may wait for unready pods, and an operator for anything
 		w.shortSince = time.Time{}
 	}
 	return c
@@ -174,6 +168,9 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 	}
 	if !m.ready {
 		c.unready = append(c.unready, m.name+" "+m.whyNotReady)
+	}
+	if m.node != "" {
+		c.newestScheduled = change.Latest(c.newestScheduled, m.created)
 	}
 	switch {
 	case w.isReady(m):
@@ -191,7 +188,8 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 		c.stopsUntil = change.Latest(c.stopsUntil, m.stopsUntil)
 	case m.unschedulable:
 		c.unschedulableSince = change.Earliest(c.unschedulableSince, m.appeared)
-	case !m.ready && !m.terminating && !m.failing:
+		c.newestUnschedulable = change.Latest(c.newestUnschedulable, m.created)
+	case !m.ready && !m.terminating && !m.failing && !w.going[m.uid]:
 		c.startedAt = change.Latest(c.startedAt, m.appeared)
 	}
 }

@@ -54,8 +54,7 @@ func Surge(ctx context.Context, client *kube.Client, p Pod, available int) error
 	return err
 }
 
-// UndoSurges gives each surged pod on the node back to its ReplicaSet, which then deletes the pod that it has too many.
-// A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
+// UndoSurges undoes the surge of each pod on the node.
 func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 	pods, err := kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
 		What: "pods", Client: client, From: client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + node,
@@ -67,14 +66,16 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 	}.List(ctx)
 	errs := []error{err}
 	for _, p := range pods {
-		if err := undoSurge(ctx, client, p); err != nil && !apierrors.IsNotFound(err) {
+		if err := UndoSurge(ctx, client, p); err != nil && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("giving %s/%s back to its ReplicaSet: %w", p.Namespace, p.Name, client.Explain(ctx, err)))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func undoSurge(ctx context.Context, client *kube.Client, p Pod) error {
+// UndoSurge gives a pod back to its ReplicaSet, which then deletes the pod that it has too many.
+// A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
+func UndoSurge(ctx context.Context, client *kube.Client, p Pod) error {
 	_, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return client.Core.Pods(p.Namespace).EvictV1(ctx, &policyv1.Eviction{

@@ -15,12 +15,8 @@ import (
 	"github.com/offramp/offramp/internal/retry"
 )
 
-const (
-	// A change of replicas shows in the pods. So the controller is read again when they change, within these bounds.
-	shortestSpecAge, longestSpecAge = 10 * time.Second, 5 * time.Minute
-	// longestStop is how long a pod that is stopping counts as its workload's progress.
-	longestStop = 15 * time.Minute
-)
+// A change of replicas shows in the pods. So the controller is read again when they change, within these bounds.
+const shortestSpecAge, longestSpecAge = 10 * time.Second, 5 * time.Minute
 
 // member is what is kept of one of a workload's pods. Its times are by our own clock, but for created.
 type member struct {
@@ -51,7 +47,7 @@ func memberOf(p *corev1.Pod, client *kube.Client) member {
 		if seconds := p.DeletionGracePeriodSeconds; seconds != nil {
 			grace := kube.Seconds(*seconds)
 			began := change.Earliest(client.LocalTime(p.DeletionTimestamp.Add(-grace)), time.Now())
-			m.stopsUntil = began.Add(min(grace, longestStop))
+			m.stopsUntil = began.Add(grace)
 		}
 	case IsReady(p):
 		m.ready = true

@@ -26,8 +26,8 @@ type Workload struct {
 	counted *count
 
 	state record.Workload
-	// shortSince is since when the controller has had fewer pods than it wants, and lastLoss when one last went.
-	shortSince, lastLoss time.Time
+	// shortSince is since when the controller has had fewer pods than it wants.
+	shortSince time.Time
 
 	// going has the pods that have been told to go, and surging those whose surge has been asked for, until the watch shows it.
 	going   map[types.UID]bool
@@ -114,11 +114,7 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 		}
 	}
 	for uid, m := range w.members {
-		if _, exists := members[uid]; exists {
-			continue
-		}
-		w.lastLoss = now
-		if !w.overruled[uid] && (m.ready || m.terminating) {
+		if _, exists := members[uid]; !exists && !w.overruled[uid] && (m.ready || m.terminating) {
 			w.state.Progress = change.Latest(w.state.Progress, change.Earliest(now, m.stopsUntil))
 		}
 	}
@@ -127,9 +123,6 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 		w.state.Progress = now
 	}
 	w.state.Newest = change.Latest(w.state.Newest, newest)
-	if w.members == nil {
-		w.lastLoss = now // one may have gone just before the watch began
-	}
 	w.members = members
 	for uid := range w.going {
 		if _, exists := members[uid]; !exists {

@@ -107,3 +107,35 @@ func TestACriticalPodWaitsForAPodWhoseEvictionFailedBeforeAHandOver(t *testing.T
 		s.soonAfter(s.at(journal.PodGone, "web"), s.at(journal.PodStopping, "dns"), second)
 	})
 }
+
+func TestThePodThatMountsAJobsBucketOutlastsAMomentOfSilence(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.nodes(2)[0]
+		node.AddPods(
+			sandbox.Pod{Name: "report", RunsFor: 10 * minute, Annotations: annotations{completion: "true"}},
+			sandbox.Pod{Name: "mounter", Edit: func(p *corev1.Pod) { p.Spec.Priority = new(int32(1000)) }},
+		)
+		s.after(2*minute, node.Disconnect)
+		s.after(2*minute+5*second, node.Reconnect)
+
+		s.depart(node)
+
+		assert.Greater(t, s.at(journal.Evicted, "mounter"), 9*minute)
+	})
+}
+
+func TestCriticalPodsOnSpotAreReplacedWhileTheyWaitForTheOthers(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		critical := func(p *corev1.Pod) { p.Spec.PriorityClassName = "system-cluster-critical" }
+		s.AddDeployment(2, sandbox.Pod{Name: "dns", Start: 10 * second, Stop: second, Edit: critical})
+		node.AddPods(sandbox.Pod{Name: "job", RunsFor: time.Hour, Stop: 5 * second})
+		s.AddNode()
+
+		assert.Zero(t, s.droppedDuring("dns", func() {
+			s.send(node.Interrupt())
+			time.Sleep(130 * second)
+			s.invocations.Wait()
+		}))
+	})
+}

@@ -35,11 +35,14 @@ func (s *stage) closest(kind journal.Kind) time.Duration {
 
 func TestAWorkloadWithNoPDBLosesNoMoreThanItsRolloutWould(t *testing.T) {
 	pod := sandbox.Pod{Name: "db", Start: 30 * second, Stop: 5 * second}
+	lowPriority := pod
+	lowPriority.Edit = func(p *corev1.Pod) { p.Spec.Priority = new(int32(-1)) }
 	for name, tc := range map[string]struct {
 		add              func(*stage)
 		replicas, fewest int
 	}{
 		"a StatefulSet":           {func(s *stage) { s.AddStatefulSet(3, pod) }, 3, 2},
+		"one of a low priority":   {func(s *stage) { s.AddStatefulSet(3, lowPriority) }, 3, 2},
 		"a Deployment":            {func(s *stage) { s.AddDeployment(9, pod, annotated("false")) }, 9, 7},
 		"one that spares three":   {func(s *stage) { s.AddDeployment(9, pod, rolling(0, 3)) }, 9, 6},
 		"one that spares all":     {func(s *stage) { s.AddDeployment(3, pod, rolling(0, 3)) }, 3, 1},
@@ -75,9 +78,81 @@ func TestAWorkloadThatGetsNoReplacementIsKeptForFifteenMinutes(t *testing.T) {
 		evicted := s.times(journal.Evicted)
 		require.Len(t, evicted, 3)
 		s.soonAfter(15*minute, evicted[1], minute)
-		s.soonAfter(15*minute, evicted[2], minute)
+		s.soonAfter(30*minute, evicted[2], minute)
 		assert.Contains(t, fmt.Sprint(r.Harm), "shop/vault was left with 1 of its 3 pods available")
 		assert.Contains(t, fmt.Sprint(r.Harm), "shop/vault has had no ready pod")
+	})
+}
+
+func TestAWorkloadWithNowhereToGoIsNotWaitedForPodByPod(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		s.AddDeployment(20, sandbox.Pod{Name: "web", Stop: second})
+		s.fill(s.AddNode())
+
+		assert.NotEmpty(t, s.depart(node).Harm)
+
+		s.soonAfter(30*minute, s.completed(node), 3*minute)
+	})
+}
+
+func TestOneBadReplacementReleasesNoOtherPods(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(5)
+		s.AddStatefulSet(5, sandbox.Pod{Name: "db", Start: 30 * second, Stop: second})
+		s.nodes(2)
+		s.SetFutureHealth("db", sandbox.Unready)
+		s.after(5*minute, func() { s.SetFutureHealth("db", sandbox.Healthy) })
+
+		s.departAll(nodes...)
+
+		assert.Equal(t, 3, s.Journal.FewestReady("db", 5))
+	})
+}
+
+func TestAnOperatorThatIsDownLosesNoSecondMemberForFifteenMinutes(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		for i, node := range nodes {
+			node.AddPods(sandbox.Pod{Name: fmt.Sprint("etcd-", i), App: "etcd", Owner: "EtcdCluster", Stop: second})
+		}
+		s.AddNode()
+
+		s.departAll(nodes...)
+
+		assert.GreaterOrEqual(t, s.closest(journal.Evicted), 15*minute-second)
+	})
+}
+
+func TestAMemberThatUsesALongGracePeriodKeepsTheOthersWaiting(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(2)
+		s.AddStatefulSet(2, sandbox.Pod{Name: "db", Start: 10 * second, Stop: 35 * minute, Grace: time.Hour})
+		s.AddNode()
+
+		s.departAll(nodes...)
+
+		assert.Equal(t, 1, s.Journal.FewestReady("db", 2))
+	})
+}
+
+func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
+		s.AddNode()
+		until := time.Now().Add(3 * minute)
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource == "pods/eviction" && time.Now().Before(until) {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+		s.after(minute, func() { s.SetHealth(nodes[0].Running()[0], sandbox.Unready) })
+
+		s.harmed(s.depart(nodes[1]), "shop/db was left with 1 of its 3 pods")
+
+		s.soonAfter(15*minute, s.at(journal.Evicted, ""), minute)
 	})
 }
 

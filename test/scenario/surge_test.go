@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"testing"
 	"time"
@@ -214,6 +215,7 @@ func (s *stage) fillQuota() {
 func TestAReplacementThatAQuotaForbidsIsNotWaitedFor(t *testing.T) {
 	onControlPlane(t, func(_ *testing.T, s *stage) {
 		node := s.single(0)
+		s.AddBudget(sandbox.Budget{App: "api", MaxUnavailable: 1}) // which allows nothing while its only pod has no owner
 		s.AddNode()
 		s.fillQuota()
 
@@ -250,14 +252,16 @@ func TestAReplacementThatNeverStartsGetsFifteenMinutes(t *testing.T) {
 }
 
 func TestAReplacementThatLandsOnTheSameNodeEndsNoDrainLate(t *testing.T) {
-	anywhere(t, func(_ *testing.T, s *stage) {
+	anywhere(t, func(t *testing.T, s *stage) {
 		node := s.single(0, func(d *appsv1.Deployment) {
 			d.Spec.Template.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
 		})
 
-		s.ended(s.depart(node), report.Drain, report.Done)
+		r := s.depart(node)
 
+		s.ended(r, report.Drain, report.Done)
 		s.soonAfter(0, s.completed(node), 10*second)
+		assert.Contains(t, fmt.Sprint(r.Harm), "is put back on this node")
 	})
 }
 
@@ -310,4 +314,35 @@ func TestADepartureThatIsCalledOffLeavesNoPodWithoutAnOwner(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAPodThatIsReadyButNotYetAvailableIsReplacedFirstToo(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.single(10*second, func(d *appsv1.Deployment) { d.Spec.MinReadySeconds = 60 })
+		s.AddNode()
+
+		s.depart(node)
+
+		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
+	})
+}
+
+func TestAPodThatAStuckRolloutHasLeftPendingEndsNoSurge(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.single(2 * minute)
+		s.AddNode()
+		_, err := s.Core.Pods(s.Namespace).Create(t.Context(), &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: "api-new-1", Labels: map[string]string{"app": "api", "pod-template-hash": "new"},
+				OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "api-new", UID: "new", Controller: new(true)}},
+			},
+			Spec: corev1.PodSpec{NodeSelector: map[string]string{"gpu": "misspelt"}, Containers: []corev1.Container{{Name: "main", Image: "api"}}},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+		time.Sleep(2 * minute)
+
+		assert.Empty(t, s.depart(node).Harm)
+
+		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
+	})
 }

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/metrics"
 	"github.com/offramp/offramp/internal/notify"
@@ -205,6 +207,28 @@ func TestANodeThatStaysUnknownGetsFiveMinutesFromWhenItTurned(t *testing.T) {
 	})
 }
 
+func TestAKubeletThatIsSilentForAMomentCostsNoQuorum(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 30 * second, Stop: second})
+		s.SetHealth(nodes[0].Running()[0], sandbox.Unready)
+		s.AddNode()
+		s.after(2*minute, nodes[1].Disconnect)
+		s.after(2*minute+5*second, nodes[1].Reconnect)
+
+		s.depart(nodes[1])
+
+		s.soonAfter(15*minute, s.at(journal.Evicted, ""), minute)
+	})
+}
+
+// fill leaves the node no room for a pod.
+func (s *stage) fill(node *sandbox.Node) {
+	full := []byte(`{"status":{"allocatable":{"pods":"0"}}}`)
+	_, err := s.Core.Nodes().Patch(s.t.Context(), node.Name, types.MergePatchType, full, metav1.PatchOptions{}, "status")
+	require.NoError(s.t, err)
+}
+
 func TestTheOnlyReplicaWaitsForANodeThatIsBooting(t *testing.T) {
 	for name, add := range map[string]func(*stage, sandbox.Pod){
 		"a Deployment":  func(s *stage, pod sandbox.Pod) { s.AddDeployment(1, pod) },
@@ -215,6 +239,7 @@ func TestTheOnlyReplicaWaitsForANodeThatIsBooting(t *testing.T) {
 				receiver := s.withWebhook()
 				node := s.AddNode()
 				add(s, sandbox.Pod{Name: "api", Start: 10 * second, Stop: second})
+				s.fill(s.AddNode())
 				s.ScaleOut(sandbox.Launch{Joins: 3 * minute, Ready: 20 * second})
 
 				r := s.depart(node)
