@@ -25,14 +25,15 @@ type plantedFault struct {
 }
 
 // There is one fault against each rule of the design, three in what keeps a hook alive and connections whole,
-// six in what real clusters need, and seven in what protects workloads or acts on AWS's other events.
+// six in what real clusters need, and seven in what protects workloads or acts on AWS's other events. The last twelve
+// are against each kind of pod that is waited for or is not, each half of make before break, and what is told of harm.
 // A change to how the simulation draws its plans changes the seeds. To find new ones, empty the
 // fault's list: the test then tries the first 150, and names those that catch it.
 var plantedFaults = []plantedFault{
 	{
 		name: "rule 1: a hand-over forgets the pods' clocks", file: "internal/drain/progress.go",
 		right: "range r.State.Pods {", wrong: "range (record.Drain{}).Pods {",
-		broken: "promise 3", seeds: []int{50, 53, 81},
+		broken: "promise 3", seeds: []int{3, 41},
 	},
 	{
 		name: "rule 2: holds that can't be read count as none", file: "internal/worker/holds.go",
@@ -41,13 +42,13 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "rule 3: the reply to an eviction is believed", file: "internal/drain/decide.go",
-		right: "case p.pod.Terminating:\n\t\treturn p.awaitEnd()", wrong: "case p.pod.Terminating, p.attempts.evicted && !p.attempts.refused:\n\t\treturn p.awaitEnd()",
-		broken: "promise 5", seeds: []int{3, 74},
+		right: "case p.pod.Terminating:\n\t\td = p.awaitEnd()", wrong: "case p.pod.Terminating, p.attempts.evicted && !p.attempts.refused:\n\t\td = p.awaitEnd()",
+		broken: "promise 5", seeds: []int{3},
 	},
 	{
 		name: "rule 4: no heartbeat comes before a force or a purge", file: "internal/departure/safeguard.go",
 		right: "err := heartbeat(d.options.KeepAlive, ctx)", wrong: "err := ctx.Err()",
-		broken: "promise 4", seeds: []int{99},
+		broken: "promise 4", seeds: []int{255},
 	},
 	{
 		name: "rule 5: deregistrations are not bounded", file: "internal/balancer/registration.go",
@@ -57,12 +58,12 @@ var plantedFaults = []plantedFault{
 	{
 		name: "rule 6: the coordinator goes by the text of a reason", file: "internal/departure/coordinator.go",
 		right: "switch s.step(st.name).Cause {", wrong: "switch report.Cause(s.step(st.name).Reason) {",
-		broken: "promise 2", seeds: []int{341, 656, 816},
+		broken: "promise 2", seeds: []int{816},
 	},
 	{
 		name: "rule 7: a departure waits for its sinks", file: "internal/notify/notify.go",
 		right: "o.senders.Go(func() { o.send(q) })", wrong: "o.mu.Unlock(); o.send(q); o.mu.Lock()",
-		broken: "promise 3", seeds: []int{39, 40, 71},
+		broken: "promise 3", seeds: []int{111, 115},
 	},
 	{
 		name: "a dead worker's lease never expires", file: "internal/store/lease.go",
@@ -72,12 +73,12 @@ var plantedFaults = []plantedFault{
 	{
 		name: "heartbeats are too far apart", file: "internal/hook/keepalive.go",
 		right: ".Add(interval)", wrong: ".Add(6 * interval)",
-		broken: "promise 1", seeds: []int{278, 314},
+		broken: "promise 1", seeds: []int{278},
 	},
 	{
 		name: "a draining instance counts as drained", file: "internal/balancer/classic.go",
 		right: "t.health = draining", wrong: "continue",
-		broken: "promise 2", seeds: []int{40, 131, 135, 144},
+		broken: "promise 2", seeds: []int{131, 135},
 	},
 	{
 		name: "an uncordon is not noticed", file: "internal/departure/cordon.go",
@@ -85,8 +86,8 @@ var plantedFaults = []plantedFault{
 		broken: "promise 3", seeds: []int{93, 360},
 	},
 	{
-		name: "a critical pod waits behind a blocked one", file: "internal/drain/drain.go",
-		right: "!n.hasCome(r.stallsAt(t), now)", wrong: "!n.hasCome(now.Add(stallTime), now)",
+		name: "a critical pod waits behind one that waits for it", file: "internal/drain/priority.go",
+		right: "return max(above, nodeCritical)", wrong: "return above",
 		broken: "promise 3", seeds: []int{603},
 	},
 	{
@@ -115,14 +116,14 @@ var plantedFaults = []plantedFault{
 		broken: "promise 5", seeds: []int{288},
 	},
 	{
-		name: "the pods of a PDB are forced together", file: "internal/drain/forcing.go",
-		right: "return last.At.Add(max(allowance, statusLag))", wrong: "return last.At",
+		name: "the pods of a PDB are forced together", file: "internal/drain/deadlines.go",
+		right: "q.Forced.At.Add(max(timeout, statusLag))", wrong: "q.Forced.At",
 		broken: "promise 2", seeds: []int{288, 343},
 	},
 	{
 		name: "a job is not left to finish", file: "internal/drain/needs.go",
 		right: "p.Protected, p.protectedUntil = p.completesBy, time.Time{}", wrong: "",
-		broken: "promise 2", seeds: []int{43, 158, 174},
+		broken: "promise 2", seeds: []int{43, 158},
 	},
 	{
 		name: "a gate is not waited for", file: "internal/departure/gates.go",
@@ -132,25 +133,89 @@ var plantedFaults = []plantedFault{
 	{
 		name: "every node has its turn at once", file: "internal/worker/pace.go",
 		right: "taken[c.queue] < c.limit", wrong: "true",
-		broken: "promise 2", seeds: []int{314, 340},
+		broken: "promise 2", seeds: []int{340},
 	},
 	{
 		name: "an instance with no Node is put in service", file: "internal/launch/cluster.go",
 		right: "readiness{cause: NoNode, reason: drain.NoNode}", wrong: "readiness{reason: drain.NoNode}",
-		broken: "promise 2", seeds: []int{446, 471, 524},
+		broken: "promise 2", seeds: []int{446, 471},
 	},
 	{
 		name: "a notice overrules an instance's exemption", file: "internal/worker/vacate.go",
 		right: "described.Ignored || ", wrong: "",
-		broken: "promise 4", seeds: []int{250, 421, 481},
+		broken: "promise 4", seeds: []int{421, 481},
+	},
+	{
+		name: "a protected pod is forced after 15 minutes", file: "internal/drain/options.go",
+		right: "if o.Timeout == 0 && !o.Deadline.IsZero() {", wrong: "if false {",
+		broken: "promise 2", seeds: []int{29, 54},
+	},
+	{
+		name: "a job that has asked for nothing is evicted at once", file: "internal/drain/risk.go",
+		right: "return unfinishedJob", wrong: "return noRisk",
+		broken: "promise 7", seeds: []int{14, 24},
+	},
+	{
+		name: "a pod that its rollout can't spare is evicted at once", file: "internal/drain/risk.go",
+		right: "return belowRollout", wrong: "return noRisk",
+		broken: "promise 7", seeds: []int{9, 14},
+	},
+	{
+		name: "an only pod does not wait for the node that is booting", file: "internal/drain/risk.go",
+		right: "return noNodeYet", wrong: "return noRisk",
+		broken: "promise 7", seeds: []int{139, 154},
+	},
+	{
+		name: "a pod with nothing to lose is waited for", file: "internal/drain/idle.go",
+		right: "if workload.IsReady(p) {", wrong: "if true {",
+		broken: "promise 3", seeds: []int{24, 44},
+	},
+	{
+		name: "no pod is surged", file: "internal/drain/risk.go",
+		right: "|| !p.wantsSurge():", wrong: "|| true:",
+		broken: "promise 7", seeds: []int{14, 19},
+	},
+	{
+		name: "no pod is withdrawn from its Services", file: "internal/drain/decide.go",
+		right: "eviction = withdraw", wrong: "eviction = evict",
+		broken: "promise 7", seeds: []int{4, 19},
+	},
+	{
+		name: "the deadline releases a workload's pods together", file: "internal/drain/deadlines.go",
+		right: "return planQueues(p.queues, p.halfway(), latest)", wrong: "return latest",
+		broken: "promise 7", seeds: []int{44, 164},
+	},
+	{
+		name: "a Node that turns Unknown is given up at once", file: "internal/drain/decide.go",
+		right: "comebackTime = 5 * time.Minute", wrong: "comebackTime = 0",
+		broken: "promise 2", seeds: []int{67, 71},
+	},
+	{
+		name: "a departure that is called off keeps its surges", file: "internal/departure/surges.go",
+		right: "if !mayHaveSurged ||", wrong: "if true || !mayHaveSurged ||",
+		broken: "promise 4", seeds: []int{19, 39},
+	},
+	{
+		name: "an outage is left out of the report", file: "internal/drain/act.go",
+		right: "if p.isLastReady() &&", wrong: "if false &&",
+		broken: "promise 6", seeds: []int{9, 14},
+	},
+	{
+		name: "a block that is not moving is kept quiet", file: "internal/drain/tell.go",
+		right: "slowestStep = 7 * time.Minute", wrong: "slowestStep = 12 * time.Minute",
+		broken: "promise 6", seeds: []int{14, 34},
 	},
 }
 
 func TestTheSimulationCatchesPlantedFaults(t *testing.T) {
 	for _, fault := range plantedFaults {
 		t.Run(fault.name, func(t *testing.T) {
-			// A seed doesn't fix the order in which goroutines meet its faults, so each runs a few times.
-			output := simulate(t, fault.seeds, "-count=4", "-overlay", fault.overlay(t))
+			overlay := fault.overlay(t)
+			output := simulate(t, fault.seeds, "-count=1", "-overlay", overlay)
+			// A seed doesn't fix the order in which goroutines meet its faults, so it gets a few more runs.
+			if len(seedsThatBroke(output, fault.broken)) == 0 && len(fault.seeds) > 0 {
+				output = simulate(t, fault.seeds, "-count=5", "-overlay", overlay)
+			}
 
 			caught := seedsThatBroke(output, fault.broken)
 			t.Logf("caught by %v", caught)
@@ -189,7 +254,7 @@ func simulate(t *testing.T, seeds []int, flags ...string) string {
 	choice := []string{"-seeds", "150"}
 	if len(seeds) > 0 {
 		names := strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", "|")
-		choice = []string{"-run", "/^seed-(" + names + ")$", "-seeds", fmt.Sprint(slices.Max(seeds) + 1)}
+		choice = []string{"-run", "/^(seed|fleet)-(" + names + ")$", "-seeds", fmt.Sprint(slices.Max(seeds) + 1)}
 	}
 	args := slices.Concat([]string{"test", "-vet=off"}, flags, []string{"../simulation"}, choice)
 	output, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
