@@ -50,6 +50,7 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 	p.clock = runClock(&t.state, paused, restarted, now)
 
 	if t.refused && t.asked != t.circumstances() {
+		t.asked = "" // a PDB that was first seen after the refusal, and is then deleted, would otherwise leave no trace
 		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbTurns.allows(t.pdbs[0]))
 	}
 	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the PDB's watch says when to ask
