@@ -12,6 +12,8 @@ const (
 	startUp = 5 * time.Second
 	// waitForS3 is how long a worker that has never read the holds waits before it goes on without.
 	waitForS3 = 2 * time.Minute
+	// kubeWriteTimeout is how long a write to the API server is waited for, since a webhook may take 30 s.
+	kubeWriteTimeout = 35 * time.Second
 	// elbTimeout is how long calls to ELB must fail before offramp gives up on them.
 	elbTimeout = 3 * time.Minute
 )
@@ -24,7 +26,11 @@ func (p plan) outages(services ...string) (down spans) {
 			continue
 		}
 		recovery := 8 * time.Second
-		if o.How == hangs {
+		switch {
+		case o.How != hangs:
+		case o.Service == kubeService:
+			recovery += kubeWriteTimeout
+		default:
 			recovery += 15 * time.Second
 		}
 		down = append(down, span{o.During.From, o.During.To + recovery})

@@ -188,7 +188,7 @@ func (p *life) forced() bool { return p.deleted && !p.hasNothingToLose() }
 func (p *life) plannedStart() time.Duration {
 	queue := 1
 	if p.workload != nil {
-		queue = p.workload.onDepartingNodes(p.stopping)
+		queue = max(1, p.workload.onDepartingNodes(p.stopping))
 	}
 	if p.priority() > 0 { // one that has stayed for the others starts early enough to have its own time to move
 		queue++

@@ -106,18 +106,15 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 }
 
 // judgeRequests is promise 7 for a Service. It drops a request only while it has no ready pod, or as a pod
-// is forced. Both are judged by the count of its ready pods.
+// is forced. Both are judged by the count of its ready pods. It also does as a ReplicaSet deletes a pod, which offramp can't withdraw first.
 func (f *fleet) judgeRequests(w *workloadHistory) {
 	var excused spans
 	for _, outage := range w.atMost(0) {
-		// A pod whose eviction is failing counts as gone, so the last of the others is not withdrawn.
-		if f.plan.Faults.ErrorRate > 0 {
-			outage.From = f.lastLook(outage.From)
-		}
-		excused = append(excused, outage)
+		// A pod counts as gone once its request has been sent, so the last of the others is not withdrawn.
+		excused = append(excused, span{f.lastLook(outage.From), outage.To})
 	}
 	for _, pod := range w.lives {
-		if pod.forced() {
+		if pod.forced() || w.deletedAsSurplus(pod) {
 			excused = append(excused, span{pod.stopping, pod.stopping + 1})
 		}
 	}
@@ -127,6 +124,13 @@ func (f *fleet) judgeRequests(w *workloadHistory) {
 			f.t.Errorf("promise 7: %s dropped a request at %s, though it had %d ready pods", w.Name, at, w.readyAt(at))
 		}
 	}
+}
+
+// deletedAsSurplus reports whether the pod's own ReplicaSet deleted it, on being given back a surged pod.
+func (w *workloadHistory) deletedAsSurplus(pod *life) bool {
+	return !pod.evicted && !pod.deleted && slices.ContainsFunc(w.lives, func(other *life) bool {
+		return other.givenBack != never && other.givenBack == pod.stopping
+	})
 }
 
 // judgeSurges is promise 4: a workload has no more extra pods than its strategy allows, and only for pods that have to go.
