@@ -79,6 +79,10 @@ func (r *run) undoSurge(ctx context.Context, t *tracked) {
 // evict sends an eviction or a withdrawal, and reports false if another pod has the PDB's turn.
 func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) bool {
 	pod, pdbs, turns := t.Pod, t.pdbs, &r.node.cluster.pdbTurns
+	// A dry run spends nothing of a PDB, so while those can't be read each workload has one pod withdrawn at a time.
+	if len(pdbs) == 0 && p.pdbsUnknown && (d.action == withdraw || pod.withdrawn) {
+		pdbs = []pdb{unreadPDB(pod, pod.workload.Key())}
+	}
 	if len(pdbs) == 1 && !turns.take(pdbs[0], pod, p.options.ShortenGrace) {
 		return false
 	}

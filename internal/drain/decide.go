@@ -76,6 +76,8 @@ type podState struct {
 	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
 	underPDB, keptByPDB, pdbExpectsNoPods bool
 	capacity                              capacity
+	// pdbsUnknown means that the cluster's PDBs can't be read now.
+	pdbsUnknown bool
 	// needed is that of the last decision while its kubelet reported. Kubernetes marks a silent node's pods as not ready.
 	needed bool
 

@@ -28,6 +28,7 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 		catchUpEnds: r.catchUpEnds, noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)), leadEnds: t.told.leadEnds(options.Deadline, now),
 	}
 	p.needed = t.state.Needed
+	p.pdbsUnknown = !pdbs.Synced
 	p.pdbExpectsNoPods = len(t.pdbs) == 1 && t.pdbs[0].expectsNoPods
 	if t.state.SurgeUndone {
 		p.attempts.noSurge = notCreated
