@@ -9,8 +9,12 @@ import (
 
 // This file judges promise 3 for a fleet, pod by pod.
 
-// noRoomTime is how long it may take to learn that no node is coming for a replacement: an autoscaler gets a minute, and the nodes are polled.
-const noRoomTime = 2 * time.Minute
+const (
+	// bootPoll is how long it may take to learn that a node has finished booting.
+	bootPoll = 30 * time.Second
+	// noRoomTime is how long it may take to learn that no node is coming for a replacement: an autoscaler gets a minute, and the nodes are polled.
+	noRoomTime = 2 * time.Minute
+)
 
 // judgeWait checks that each moment for which a pod stayed on a departing node had a reason.
 func (f *fleet) judgeWait(pod *life) {
@@ -78,8 +82,10 @@ func (f *fleet) suffering(pod *life, paused spans) (waits spans) {
 	w := pod.workload
 	waits = w.atMost(w.floor())
 	var hoped spans
-	if w.Replicas > 1 || w.Room != "" {
+	if w.Replicas > 1 {
 		hoped = w.atMost(1)
+	} else if boots := f.plan.Fleet.Boots; boots > 0 { // nothing tells whether an only pod needs the node that is booting
+		hoped = w.atMost(1).within(span{0, paused.after(boots, bootPoll)})
 	}
 	for _, other := range w.lives {
 		// A surged pod keeps its place under maxSurge until it has been evicted.
