@@ -62,7 +62,7 @@ func TestTheRealFunctionDoesTheWholeJob(t *testing.T) {
 
 	assert.Equal(t, &moment{routes: netns.Counts{Other: before.Other}, running: []string{"calico-node"}}, completion.Load())
 	assert.Equal(t, "Terminated", w.Cloud.State(instance))
-	assert.Equal(t, 2, fewestReady(w, "web-"), "the budget allows 1 of 3 to be unavailable")
+	assert.Equal(t, 3, fewestReady(w, "web-"), "each pod is replaced before it goes")
 	purged := w.Journal.Find(journal.CommandRan, instance)
 	require.Len(t, purged, 1)
 	for _, kind := range []journal.Kind{journal.PodGone, journal.Detached, journal.Drained} {

@@ -50,6 +50,9 @@ func BenchmarkDepartureOnRealNodes(b *testing.B) {
 					b.ReportMetric(float64(requests.sent), string(kind)+"-sent")
 					b.ReportMetric(float64(len(requests.dropped)), string(kind)+"-dropped")
 				}
+				if testing.Verbose() {
+					b.Logf("new connections: %s\nkeep-alive: %s\njournal:\n%s", tallies[newConnections], tallies[keepAlive], s.Journal)
+				}
 			})
 		}
 	}
