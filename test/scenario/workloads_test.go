@@ -117,7 +117,7 @@ func TestAPodsOwnTimeoutBeatsItsNamespacesAndItsGroups(t *testing.T) {
 }
 
 func TestAWrongValueIsWarnedOfAndIgnored(t *testing.T) {
-	anywhere(t, func(_ *testing.T, s *stage) {
+	virtual(t, func(_ *testing.T, s *stage) {
 		s.annotateNamespace(annotations{ownTimeout: "soon"})
 		node := s.AddNode()
 		node.AddPods(job("work", annotations{completion: "yes please"}), sandbox.Pod{Name: "web"})
