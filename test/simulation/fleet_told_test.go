@@ -133,7 +133,10 @@ func (f *fleet) judgeOutageLength(instance string, h report.Harm) {
 		}
 		n := l.pod.node
 		allowed := outageError + n.margin() + n.down.within(span{f.lastLook(l.at, kubeService), never}).total()
-		least = max(least, min(outage.within(n.open).length(), patience)-allowed)
+		// A kubelet that puts a withdrawn pod back ends the outage, or only interrupts it.
+		if unbroken := w.atMost(0).within(outage.within(n.open)); len(unbroken) > 0 {
+			least = max(least, min(unbroken[0].length(), patience)-allowed)
+		}
 		most = max(most, outage.length()+allowed)
 	}
 	if told := time.Duration(h.Seconds) * time.Second; most > 0 && (told < least || told > most) {

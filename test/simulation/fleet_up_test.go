@@ -9,6 +9,9 @@ import (
 
 // This file judges that a fleet's workloads stay up, and that none of their pods goes early.
 
+// inFlight is how long the sandbox takes over a few requests in a row.
+const inFlight = 50 * time.Millisecond
+
 func (s *simulation) judgeFleet() {
 	s.judgeCompletion()
 	s.judgeOwners()
@@ -51,7 +54,7 @@ func (f *fleet) wanted(w *workloadHistory, at time.Duration) int {
 func (f *fleet) judgeReadyPods(w *workloadHistory) {
 	var overdue []loss
 	for _, l := range w.losses {
-		wanted := f.wanted(w, l.at)
+		wanted := f.wanted(w, l.at) - f.caughtStarting(w, l.at)
 		if l.ready >= wanted {
 			continue
 		}
@@ -75,6 +78,18 @@ func (f *fleet) judgeReadyPods(w *workloadHistory) {
 			f.t.Errorf("promise 7: %s lost %s at %s, before it had recovered from the loss at %s", w.Name, l.pod.name, l.at, overdue[0].at)
 		}
 	}
+}
+
+// caughtStarting counts the pods that had just been evicted as not ready, and became ready while that request was on its way.
+// Such a pod counts as a replacement for a moment.
+func (f *fleet) caughtStarting(w *workloadHistory, at time.Duration) (pods int) {
+	for _, pod := range w.lives {
+		justNow := spans{{at - inFlight, at}}
+		if pod.evicted && justNow.touch(span{pod.ready, pod.ready}) && justNow.touch(span{pod.stopping, pod.stopping}) {
+			pods++
+		}
+	}
+	return pods
 }
 
 // lastReplaced is when a pod of the workload had last become ready, before the given time.

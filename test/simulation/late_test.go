@@ -249,7 +249,7 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 	blocked := d.refusals(pod)
 	var progress []time.Duration
 	if pod.Kind == web || pod.Kind == single {
-		blocked = slices.Concat(blocked, d.surgeWaits(pod))
+		blocked = slices.Concat(blocked, d.surgeWaits(pod), d.bootWaits(pod))
 		progress = d.progressOf(pod.Kind)
 	}
 	if pod.Kind == web { // its clock stands still for its load balancers
@@ -290,6 +290,22 @@ func (d *departure) surgeWaits(pod podHistory) spans {
 		waits = append(waits, span{at, at + proxyTime})
 	}
 	return waits
+}
+
+// bootWaits is when a node was booting, for a Deployment's only pod that could not be surged.
+func (d *departure) bootWaits(pod podHistory) (waits spans) {
+	if pod.Kind != single || pod.surged != never {
+		return nil
+	}
+	for i, l := range d.plan.Launches {
+		waits = append(waits, span{l.ScaleOut, min(l.ScaleOut+l.Ready, d.firstTime(journal.Terminated, launchID(i)))})
+		waits = append(waits, span{l.ScaleOut, d.firstTime(journal.LaunchCompleted, launchID(i))})
+	}
+	for _, node := range d.replaced() {
+		at := d.firstTime(journal.Replaced, node.Instance)
+		waits = append(waits, span{at, at + d.plan.Notices.Launch})
+	}
+	return waits.extended(bootPoll)
 }
 
 // shortOf is when a Deployment had fewer ready pods than replicas.
