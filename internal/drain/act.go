@@ -116,7 +116,8 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 			}
 			return interpret("evicted", r.node.evict(ctx, pod, p.grace(evict), false), pdbs)
 		})
-		settle(a.mayHaveEffect())
+		// A pod whose withdrawal has failed goes on serving. If that has taken effect all the same, the watch shows it.
+		settle(a.mayHaveEffect() && (d.action != withdraw || a.verdict == withdrawn))
 		if len(pdbs) == 1 {
 			turns.giveBack(pdbs[0], pod, a)
 		}
