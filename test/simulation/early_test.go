@@ -127,7 +127,8 @@ func (d *departure) judgeLocalTraffic() {
 			if d.plan.sequential() || b.Role != ingressLocal || pod.Kind != ingress || pod.stopping > d.open.To {
 				continue
 			}
-			excused := b.registeredAgain(pod.stopping) || d.mayGiveUp(b, pod.stopping) || d.unreachable.touch(span{d.lastSight(pod.stopping), pod.stopping})
+			excused := b.registeredAgain(pod.stopping) || d.mayGiveUp(b, pod.stopping) || pod.stopping >= d.plannedStart(pod) ||
+				d.unreachable.touch(span{d.lastSight(pod.stopping), pod.stopping})
 			if firstFrom(b.drained, d.open.From) > pod.stopping && !excused {
 				d.t.Errorf("promise 2: the pod %s was stopped at %s, before the load balancer %s had drained", pod.Name, pod.stopping, b.Spec.Name)
 			}

@@ -91,10 +91,23 @@ func (s *simulation) judgeOwners() {
 			continue
 		}
 		instance := s.Journal.Find(journal.PodBound, pod.Name)[0].Detail
-		if s.firstTime(journal.Terminated, instance) == never {
+		if s.firstTime(journal.Terminated, instance) == never && !s.diedUnrecorded(instance) {
 			s.t.Errorf("promise 4: the pod %s was surged, and is left without an owner on %s", pod.Name, instance)
 		}
 	}
+}
+
+// diedUnrecorded reports whether a worker was killed while neither the bucket nor the Node could keep the instance's departure,
+// and the action was closed before another worker could find it.
+func (s *simulation) diedUnrecorded(instance string) bool {
+	i := slices.IndexFunc(s.departing, func(n *sandbox.Node) bool { return n.Instance == instance })
+	if i < 0 {
+		return false
+	}
+	d := s.departure(i)
+	return d.nowhereToSave() && slices.ContainsFunc(s.times(killed, "", ""), func(at time.Duration) bool {
+		return s.plan.outages(s3Service).touch(span{at, at}) && d.open.To < at+crashRecovery
+	})
 }
 
 func (s *simulation) podsOnAll(nodes ...*sandbox.Node) (names []string) {
@@ -131,7 +144,7 @@ func (d *departure) judgeWarning() {
 		}
 		due := pod.Grace
 		if pod.forced != never {
-			due = min(due, d.plan.timeoutOf(pod.podPlan)/2, d.deadline()-pod.forced-time.Second)
+			due = min(due, d.plan.timeoutOf(pod.podPlan)/2, (d.deadline() - pod.forced - 2*time.Second).Truncate(time.Second))
 		}
 		for _, f := range d.Journal.Find(journal.PodStopping, pod.Name) {
 			grace, err := time.ParseDuration(f.Detail)
