@@ -228,7 +228,7 @@ func (r *run) listedAsNotSurged(name string) bool {
 func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	now := time.Now()
 	t.inFlight = false
-	if !a.mayHaveEffect() {
+	if !a.mayHaveEffect() || what == withdraw && a.verdict == failed {
 		t.state.Request, t.state.Reason = before.Request, before.Reason
 		t.state.Harm, t.state.Outage = before.Harm, before.Outage
 	}
