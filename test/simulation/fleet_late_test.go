@@ -12,6 +12,8 @@ import (
 const (
 	// bootPoll is how long it may take to learn that a node has finished booting.
 	bootPoll = 30 * time.Second
+	// disruptionTimeout is how long Kubernetes counts a pod against its PDB whose eviction was allowed, and which was not deleted.
+	disruptionTimeout = 2 * time.Minute
 	// noRoomTime is how long it may take to learn that no node is coming for a replacement: an autoscaler gets a minute, and the nodes are polled.
 	noRoomTime = 2 * time.Minute
 )
@@ -54,7 +56,7 @@ func (f *fleet) ownWaits(pod *life, paused spans) spans {
 
 	var waits spans
 	if w.PDB != "" {
-		waits = f.refusals(pod, w.floor(), paused)
+		waits = slices.Concat(f.refusals(pod, w.floor(), paused), f.spentDisruptions(w))
 	}
 	for _, at := range pod.withdrawn {
 		waits = append(waits, span{at, at + proxyTime})
@@ -75,6 +77,19 @@ func (f *fleet) refusals(pod *life, ready int, paused spans) (waits spans) {
 		waits = append(waits, refused.within(allowed)...)
 	}
 	return waits
+}
+
+// spentDisruptions is when the workload's PDB counted an eviction that had failed its precondition.
+// That happens if a kubelet puts a withdrawn pod back while offramp can't watch it.
+func (f *fleet) spentDisruptions(w *workloadHistory) (spent spans) {
+	for _, pod := range w.lives {
+		for _, at := range pod.withdrawn {
+			if f.plan.clusterDown().touch(span{at, at + proxyTime}) && pod.stopping > at+proxyTime+inFlight {
+				spent = append(spent, span{at, at + proxyTime + disruptionTimeout})
+			}
+		}
+	}
+	return spent
 }
 
 // suffering is when the workload could not spare the pod, or a surge was under way.
