@@ -88,7 +88,7 @@ e2e: build
 	hack/install-tools '$(TOOLS)' control-plane emulator python bird terraform
 	'$(OFFRAMP_TOOLS)/cfn-lint' template.yaml
 	$(E2E) -timeout 30m -p 3 -parallel 6 -skip '$(SLOW_E2E)' $$(go list -tags e2e ./test/e2e/... | grep -vE '/(controllers|nodes)$$')
-	$(TEST) -count=1 -timeout 30m -parallel 12 ./test/scenario -control-plane
+	$(TEST) -count=1 -timeout 30m -parallel 12 ./internal/sandbox ./test/scenario -control-plane
 
 # A case that is left out here runs in `make verify`.
 NODE_CASES ?= TestADepartureDropsNoRequest/both|TestADepartureDropsNoRequest/single
