@@ -17,7 +17,7 @@ import (
 // This file carries out decisions. Each request is counted against the pod's workload and its
 // PDB before it is sent, so that no other drain decides as if it had not been.
 
-// act returns when to look at the pod again, if it has had to wait for its PDB's turn.
+// act returns when to look at the pod again, if it has had to wait for its PDB.
 func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (again time.Time) {
 	switch d.action {
 	case surge:
@@ -42,6 +42,7 @@ func (t *tracked) asReplica() workload.Pod {
 func (r *run) surge(ctx context.Context, t *tracked) {
 	pod, own := t.asReplica(), t.own
 	available := own.StartSurge(t.UID)
+	r.countRound(t)
 	t.inFlight = true
 	r.enqueue(func() func() {
 		a := r.node.cluster.evictions.do(ctx, func() answer {
@@ -76,14 +77,14 @@ func (r *run) undoSurge(ctx context.Context, t *tracked) {
 	})
 }
 
-// evict sends an eviction or a withdrawal, and reports false if another pod has the PDB's turn.
+// evict sends an eviction or a withdrawal, and reports false if the PDB is reserved for another pod.
 func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) bool {
-	pod, pdbs, turns := t.Pod, t.pdbs, &r.node.cluster.pdbTurns
+	pod, pdbs, reservations := t.Pod, t.pdbs, &r.node.cluster.pdbReservations
 	// A dry run spends nothing of a PDB, so while those can't be read each workload has one pod withdrawn at a time.
 	if len(pdbs) == 0 && p.pdbsUnknown && (d.action == withdraw || pod.withdrawn) {
 		pdbs = []pdb{unreadPDB(pod, pod.workload.Key())}
 	}
-	if len(pdbs) == 1 && !turns.take(pdbs[0], pod, p.options.ShortenGrace) {
+	if len(pdbs) == 1 && !reservations.take(pdbs[0], pod, p.options.ShortenGrace) {
 		return false
 	}
 	settle := t.reserve(d.risk.harms() && !p.options.kubeletDown())
@@ -119,7 +120,7 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 		// A pod whose withdrawal has failed goes on serving. If that has taken effect all the same, the watch shows it.
 		settle(a.mayHaveEffect() && (d.action != withdraw || a.verdict == withdrawn))
 		if len(pdbs) == 1 {
-			turns.giveBack(pdbs[0], pod, a)
+			reservations.giveBack(pdbs[0], pod, a)
 		}
 		return func() { r.answered(t, d.action, a, before) }
 	})
@@ -196,6 +197,11 @@ func (r *run) noteRequest(t *tracked, p podState, request record.Request, reason
 	} else {
 		t.grace = p.grace(force)
 	}
+	r.countRound(t)
+}
+
+// countRound notes that the pod's controller is about to make another, which may be put on this node.
+func (r *run) countRound(t *tracked) {
 	if t.owner.UID != "" {
 		r.State.Rounds[t.owner.UID] = max(r.State.Rounds[t.owner.UID], t.state.Round+1)
 	}
@@ -260,7 +266,7 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	case refused, refusedByPDB:
 		t.refused, t.reason, t.noEffectSince = true, a.reason, time.Time{}
 		t.refusedByPDB = a.verdict == refusedByPDB || what == force && t.refusedByPDB
-		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.node.cluster.pdbTurns.hasBeenOpen(t.pdbs[0]) {
+		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.node.cluster.pdbReservations.hasBeenOpen(t.pdbs[0]) {
 			t.reason += "; " + neverAllows
 		}
 		return

@@ -31,7 +31,7 @@ type Cluster struct {
 	evictions, deletions slots
 	pace                 change.Pace
 	cordons              pendingCordons
-	pdbTurns             pdbTurns
+	pdbReservations      pdbReservations
 	// deciding makes one step of looking at a pod's workload, and counting the pod out of it.
 	deciding sync.Mutex
 

@@ -21,13 +21,13 @@ const (
 // queue is one of the pod's workloads. Across all nodes, it gives up one ready pod at a time that it can't spare.
 type queue struct {
 	workload.Standing
-	// shut means that it is a PDB's, which has been open and is not now. Its operator is waiting for more than readiness.
-	shut bool
+	// reclosed means that it is a PDB's, which has been open and is not now. Its operator is waiting for more than readiness.
+	reclosed bool
 }
 
 // recoveredAt is when the next pod may follow the last that was forced, since the workload is as healthy as before. It is zero while it is not.
 func (q queue) recoveredAt() time.Time {
-	if !q.Recovered || q.shut {
+	if !q.Recovered || q.reclosed {
 		return time.Time{}
 	}
 	return q.Forced.At.Add(statusLag)

@@ -136,7 +136,7 @@ func TestAQueueIsPlannedAgainstTheDeadline(t *testing.T) {
 	const earliest, latest = 5000, 10_000
 	for name, tc := range map[string]struct {
 		departing, progress, forced int
-		recovered, shut             bool
+		recovered, reclosed             bool
 		want                        int
 	}{
 		"the only pod goes at the last moment":        {departing: 1, progress: -1, forced: -1, want: latest},
@@ -144,10 +144,10 @@ func TestAQueueIsPlannedAgainstTheDeadline(t *testing.T) {
 		"many start no earlier than half-way":         {departing: 80, progress: -1, forced: -1, want: earliest},
 		"and share what is left":                      {departing: 50, progress: -1, forced: 5000, want: 5100},
 		"or follow once the workload has recovered":   {departing: 50, progress: -1, forced: 5000, recovered: true, want: 5005},
-		"unless its operator has shut its PDB":        {departing: 50, progress: -1, forced: 5000, recovered: true, shut: true, want: 5100},
+		"unless its operator has shut its PDB":        {departing: 50, progress: -1, forced: 5000, recovered: true, reclosed: true, want: 5100},
 		"a roll that is fast enough is never hurried": {departing: 10, progress: 7000, forced: -1, want: 7300},
 	} {
-		q := queue{shut: tc.shut, Standing: workload.Standing{Departing: tc.departing, Recovered: tc.recovered}}
+		q := queue{reclosed: tc.reclosed, Standing: workload.Standing{Departing: tc.departing, Recovered: tc.recovered}}
 		q.Progress, q.Forced.At = at(tc.progress), at(tc.forced)
 		assert.Equal(t, at(tc.want), planQueues([]queue{q}, at(earliest), at(latest)), name)
 	}

@@ -116,7 +116,7 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		if r.bug != nil {
 			break
 		}
-		turnEnded, workloadChanged := n.cluster.pdbTurns.changed.Next(), r.follower.Changed()
+		reservationEnded, workloadChanged := n.cluster.pdbReservations.changed.Next(), r.follower.Changed()
 		options, optionsChanged := r.Options()
 		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
@@ -138,7 +138,7 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		case <-v.pdbs.Changed:
 		case <-v.namespaces.Changed:
 		case <-v.services.Changed:
-		case <-turnEnded:
+		case <-reservationEnded:
 		case <-workloadChanged:
 		case <-optionsChanged:
 		case <-change.At(p.wake):

@@ -79,8 +79,8 @@ func covering(all []pdb, p Pod) (pdbs []pdb) {
 	return pdbs
 }
 
-// pdbTurns has the drains of all nodes take turns at each PDB.
-type pdbTurns struct {
+// pdbReservations shares what each PDB allows among the drains of all nodes.
+type pdbReservations struct {
 	mu      sync.Mutex
 	states  map[string]*pdbState
 	changed change.Signal
@@ -96,7 +96,7 @@ type pdbState struct {
 	opened    bool
 }
 
-func (t *pdbTurns) with(b pdb, f func(*pdbState)) {
+func (t *pdbReservations) with(b pdb, f func(*pdbState)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.states == nil {
@@ -108,25 +108,25 @@ func (t *pdbTurns) with(b pdb, f func(*pdbState)) {
 	f(t.states[b.String()])
 }
 
-func (t *pdbTurns) observe(b pdb) {
+func (t *pdbReservations) observe(b pdb) {
 	t.with(b, func(s *pdbState) { s.opened = s.opened || b.allowed > 0 })
 }
 
 // hasBeenOpen reports whether the PDB has been seen to allow an eviction, or has been shut by an edit.
-func (t *pdbTurns) hasBeenOpen(b pdb) (opened bool) {
+func (t *pdbReservations) hasBeenOpen(b pdb) (opened bool) {
 	t.with(b, func(s *pdbState) { opened = s.opened || b.neverAllows && b.edited })
 	return opened
 }
 
 // allows reports whether the PDB allows a disruption, as far as any drain knows.
-func (t *pdbTurns) allows(b pdb) (ok bool) {
+func (t *pdbReservations) allows(b pdb) (ok bool) {
 	t.with(b, func(s *pdbState) { ok = b.allowed > 0 && s.exhausted != b.version })
 	return ok
 }
 
 // take claims the PDB for one request. No two pods are withdrawn on one allowance.
 // In a hurry, as many requests go at once as the PDB has room for.
-func (t *pdbTurns) take(b pdb, p Pod, hurry bool) (ok bool) {
+func (t *pdbReservations) take(b pdb, p Pod, hurry bool) (ok bool) {
 	t.with(b, func(s *pdbState) {
 		others := 0
 		for uid, at := range s.withdrawn {
@@ -143,7 +143,7 @@ func (t *pdbTurns) take(b pdb, p Pod, hurry bool) (ok bool) {
 	return ok
 }
 
-func (t *pdbTurns) giveBack(b pdb, p Pod, a answer) {
+func (t *pdbReservations) giveBack(b pdb, p Pod, a answer) {
 	t.with(b, func(s *pdbState) {
 		s.evicting--
 		tookTheLast := (a.verdict == accepted || a.verdict == withdrawn) && b.allowed <= 1

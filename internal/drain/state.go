@@ -18,7 +18,7 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 	t.pdbs = covering(pdbs.Items, t.Pod)
 	if len(t.pdbs) == 1 {
 		t.state.PDB = t.pdbs[0].String()
-		r.node.cluster.pdbTurns.observe(t.pdbs[0])
+		r.node.cluster.pdbReservations.observe(t.pdbs[0])
 	} else if pdbs.Synced {
 		t.state.PDB = ""
 	}
@@ -52,7 +52,7 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 
 	if t.refused && t.asked != t.circumstances() {
 		t.asked = "" // a PDB that was first seen after the refusal, and is then deleted, would otherwise leave no trace
-		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbTurns.allows(t.pdbs[0]))
+		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbReservations.allows(t.pdbs[0]))
 	}
 	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the PDB's watch says when to ask
 		p.attempts.evictAt = change.Latest(t.evictAt.Add(retryWatched), after(t.movedAt, slowestStep))
@@ -98,11 +98,11 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 	}
 	for _, b := range t.guardingPDBs() {
 		w, s := add(b.workload(), b.selector.String(), t.refusedByPDB)
-		if r.node.cluster.pdbTurns.hasBeenOpen(b) {
+		if r.node.cluster.pdbReservations.hasBeenOpen(b) {
 			w.NoteOpen()
 			s.Opened = true
 		}
-		p.queues = append(p.queues, queue{Standing: s, shut: s.Opened && b.allowed == 0})
+		p.queues = append(p.queues, queue{Standing: s, reclosed: s.Opened && b.allowed == 0})
 	}
 	if !t.ready { // only ready pods are forced one at a time
 		p.queues = nil

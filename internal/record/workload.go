@@ -33,8 +33,8 @@ type Workload struct {
 	Progress time.Time `json:"-"`
 	// Newest is the creation of its newest ready pod, by the API server's clock.
 	Newest time.Time `json:"newest,omitzero"`
-	// Best is the most pods that it has had available.
-	Best int `json:"best,omitempty"`
+	// MostAvailable is the most pods that it has had available.
+	MostAvailable int `json:"most_available,omitempty"`
 	// Opened means that it is a PDB's, which has allowed an eviction.
 	Opened bool `json:"opened,omitempty"`
 }

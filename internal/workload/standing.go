@@ -146,11 +146,11 @@ func (w *Workload) count(now time.Time) *count {
 		c.unschedulableSince = time.Time{}
 	}
 
-	c.replicas = max(owned, w.state.Best)
+	c.replicas = max(owned, w.state.MostAvailable)
 	if w.spec.replicas != nil {
 		c.replicas = int(*w.spec.replicas)
 	}
-	w.state.Best = min(max(w.state.Best, c.available), c.replicas)
+	w.state.MostAvailable = min(max(w.state.MostAvailable, c.available), c.replicas)
 	if c.surged == 0 {
 		c.surgeTarget = min(c.ready, c.replicas)
 	}
@@ -184,7 +184,7 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 		} else {
 			c.available++
 		}
-	case m.terminating && !w.overruled[m.uid]:
+	case m.terminating && !w.forcedPods[m.uid]:
 		c.stopsUntil = change.Latest(c.stopsUntil, m.stopsUntil)
 	case m.unschedulable:
 		c.unschedulableSince = change.Earliest(c.unschedulableSince, m.appeared)

@@ -33,18 +33,18 @@ type Workload struct {
 	going   map[types.UID]bool
 	surging map[types.UID]int
 	// forced is the last ready pod that was made to go, and forcing means that its request has yet to be answered.
-	// overruled has all such pods, since their going is no progress.
-	forced    record.Forcing
-	forcing   bool
-	overruled map[types.UID]bool
+	// forcedPods has all such pods, since their going is no progress.
+	forced     record.Forcing
+	forcing    bool
+	forcedPods map[types.UID]bool
 }
 
 func newWorkload() *Workload {
 	return &Workload{
-		followers: map[*Follower]bool{},
-		going:     map[types.UID]bool{},
-		surging:   map[types.UID]int{},
-		overruled: map[types.UID]bool{},
+		followers:  map[*Follower]bool{},
+		going:      map[types.UID]bool{},
+		surging:    map[types.UID]int{},
+		forcedPods: map[types.UID]bool{},
 	}
 }
 
@@ -71,7 +71,7 @@ func (w *Workload) join(f *Follower, ref record.WorkloadRef, selector string, pa
 	w.edit(func() {
 		w.state.Progress = change.Latest(w.state.Progress, past.Progress)
 		w.state.Newest = change.Latest(w.state.Newest, past.Newest)
-		w.state.Best = max(w.state.Best, past.Best)
+		w.state.MostAvailable = max(w.state.MostAvailable, past.MostAvailable)
 		w.state.Opened = w.state.Opened || past.Opened
 		if len(w.followers) == 0 {
 			var ctx context.Context
@@ -114,7 +114,7 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 		}
 	}
 	for uid, m := range w.members {
-		if _, exists := members[uid]; !exists && !w.overruled[uid] && (m.ready || m.terminating) {
+		if _, exists := members[uid]; !exists && !w.forcedPods[uid] && (m.ready || m.terminating) {
 			w.state.Progress = change.Latest(w.state.Progress, change.Earliest(now, m.stopsUntil))
 		}
 	}
@@ -175,13 +175,13 @@ func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
 			w.forced = record.Forcing{Pod: pod, At: now.UTC(), Healthy: int32(w.count(now).available)}
 		}
 		w.forcing = true
-		w.overruled[pod] = true
+		w.forcedPods[pod] = true
 		w.going[pod] = true
 	})
 	return func(mayHaveEffect bool) {
 		w.edit(func() {
 			if !mayHaveEffect {
-				delete(w.overruled, pod)
+				delete(w.forcedPods, pod)
 				delete(w.going, pod)
 			}
 			if w.forced.Pod != pod {
@@ -207,7 +207,7 @@ func (w *Workload) noteForced(f record.Forcing) {
 	w.edit(func() {
 		if f.At.After(w.forced.At) && !w.forcing {
 			w.forced = f
-			w.overruled[f.Pod] = true
+			w.forcedPods[f.Pod] = true
 		}
 	})
 }
