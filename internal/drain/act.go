@@ -35,12 +35,8 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 	return time.Time{}
 }
 
-func (t *tracked) asReplica() workload.Pod {
-	return workload.Pod{Namespace: t.Namespace, Name: t.Name, UID: t.UID, Owner: t.owner, Hash: t.templateHash}
-}
-
 func (r *run) surge(ctx context.Context, t *tracked) {
-	pod, own := t.asReplica(), t.own
+	pod, own := t.ref(), t.own
 	available := own.StartSurge(t.UID)
 	r.countRound(t)
 	t.inFlight = true
@@ -66,7 +62,7 @@ func (r *run) surge(ctx context.Context, t *tracked) {
 
 // undoSurge is tried again after a pause, for as long as the pod shows its surge.
 func (r *run) undoSurge(ctx context.Context, t *tracked) {
-	pod := t.asReplica()
+	pod := t.ref()
 	t.state.SurgeUndone = true
 	t.surgeAt = time.Now().Add(maxRetryPause)
 	r.enqueue(func() func() {
@@ -158,15 +154,14 @@ func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
 	})
 }
 
-// reserve counts a ready pod as gone. If it is forced, its workloads let no other follow until they have recovered.
+// reserve counts a pod as gone, even if it turns ready meanwhile. If a ready pod is forced, its workloads let no other follow until they have recovered.
 // The caller must call settle, and say whether its request may have had an effect.
 func (t *tracked) reserve(forced bool) (settle func(mayHaveEffect bool)) {
 	uid := t.UID
 	var settles []func(bool)
 	for _, w := range t.workloads {
 		switch {
-		case !t.ready:
-		case forced:
+		case forced && t.ready:
 			settles = append(settles, w.Force(uid))
 		case w == t.own:
 			w.Reserve(uid)
@@ -252,7 +247,7 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	case a.verdict == withdrawn:
 		t.attempts = attempts{evictAt: t.evictAt, noSurge: t.noSurge, withdrawals: t.withdrawals + 1, withdrawnSince: t.withdrawnSince}
 		if kube.Refused(a.err) || kube.WebhookDown(a.err) {
-			t.withdrawals, t.evictAt = maxWithdrawals, now
+			t.withdrawals, t.evictAt = workload.MaxWithdrawals, now
 			r.Warn("pods are evicted while their Services still send them traffic, since their status can't be patched: apply rbac.yaml")
 		}
 		return

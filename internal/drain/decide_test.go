@@ -136,7 +136,7 @@ func TestAQueueIsPlannedAgainstTheDeadline(t *testing.T) {
 	const earliest, latest = 5000, 10_000
 	for name, tc := range map[string]struct {
 		departing, progress, forced int
-		recovered, reclosed             bool
+		recovered, reclosed         bool
 		want                        int
 	}{
 		"the only pod goes at the last moment":        {departing: 1, progress: -1, forced: -1, want: latest},

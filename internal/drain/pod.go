@@ -77,6 +77,10 @@ type Pod struct {
 // String returns namespace/name.
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 
+func (p Pod) ref() workload.Pod {
+	return workload.Pod{Namespace: p.Namespace, Name: p.Name, UID: p.UID, Owner: p.owner, Hash: p.templateHash}
+}
+
 // serving reports whether its Services and its PDB count it as ready.
 func (p Pod) serving() bool { return p.ready && !p.withdrawn }
 
@@ -109,18 +113,17 @@ func (n *Node) WatchPods(ctx context.Context, log *slog.Logger) *kube.Cache[Pod]
 func (n *Node) Pods(ctx context.Context) ([]Pod, error) { return n.podQuery().List(ctx) }
 
 func newPod(p *corev1.Pod, client *kube.Client) Pod {
-	readiness := workload.Condition(p, corev1.PodReady)
 	pod := Pod{
 		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels, templateHash: workload.TemplateHash(p),
 		Stays: whyStays(p), Priority: priorityOf(p), Terminating: p.DeletionTimestamp != nil,
 		Grace:    corev1.DefaultTerminationGracePeriodSeconds * time.Second,
 		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), idle: whyIdle(p),
-		withdrawn: readiness.Status == corev1.ConditionFalse && readiness.Reason == withdrawnReason,
+		withdrawn: workload.IsWithdrawn(p),
 		HostPort:  hasHostPort(p), hostNetwork: p.Spec.HostNetwork, hasPreStop: hasPreStop(p), hasTargetGate: hasTargetGate(p),
 		claims: claimsOf(p), own: needsOf(p.Annotations, "its"), runsToCompletion: workload.RunsToCompletion(p),
 		notSafeToEvict: says(p.Annotations[safeToEvict], "false"), optedOut: says(p.Annotations[safeToEvict], "true"),
 	}
-	pod.ready = readiness.Status == corev1.ConditionTrue || pod.withdrawn
+	pod.ready = workload.IsReady(p) || pod.withdrawn
 	pod.Protected, pod.protectedUntil = protection(p)
 	if seconds := p.Spec.ActiveDeadlineSeconds; seconds != nil {
 		pod.activeDeadline = kube.Seconds(*seconds)

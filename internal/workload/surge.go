@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -33,12 +34,13 @@ type surgeMark struct {
 // ErrLabelKept means that the API server has accepted a surge's patch, and not applied it.
 var ErrLabelKept = errors.New("the API server did not take the label pod-template-hash off")
 
-// Pod names a ReplicaSet's pod.
+// Pod names a pod. The other fields are needed only for a surge.
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
 	Owner           metav1.OwnerReference
 	Hash            string
+	ready           bool
 }
 
 // Surge has the pod's ReplicaSet make a replacement. available is the result of StartSurge.
@@ -61,7 +63,7 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 		Keep: func(p *corev1.Pod) (Pod, bool) {
 			mark, surged := surgeMarkOf(p)
 			owner := metav1.OwnerReference{Name: mark.ReplicaSet, UID: mark.UID}
-			return Pod{p.Namespace, p.Name, p.UID, owner, mark.Hash}, surged && p.DeletionTimestamp == nil
+			return Pod{p.Namespace, p.Name, p.UID, owner, mark.Hash, IsReady(p)}, surged && p.DeletionTimestamp == nil
 		},
 	}.List(ctx)
 	errs := []error{err}
@@ -76,16 +78,23 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 // UndoSurge gives a pod back to its ReplicaSet, which then deletes the pod that it has too many.
 // A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
 func UndoSurge(ctx context.Context, client *kube.Client, p Pod) error {
-	_, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
+	set, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return client.Core.Pods(p.Namespace).EvictV1(ctx, &policyv1.Eviction{
 			ObjectMeta:    metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name},
 			DeleteOptions: metav1.NewPreconditionDeleteOptions(string(p.UID)),
 		})
 	}
-	if err == nil {
-		_, err = relabel(ctx, client, p, &p.Hash, nil)
+	if err != nil {
+		return err
 	}
+	// A pod with no owner is worse than a dropped request, so a caller in a hurry does without the withdrawal.
+	if deadline, bounded := ctx.Deadline(); p.ready && (!bounded || time.Until(deadline) > time.Minute) {
+		if err := withdrawSurplus(ctx, client, set); err != nil && !kube.Refused(err) && !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	_, err = relabel(ctx, client, p, &p.Hash, nil)
 	return err
 }
 

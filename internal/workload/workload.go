@@ -136,7 +136,7 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 	}
 }
 
-// Reserve counts a ready pod as gone from now on, for the drains of all nodes.
+// Reserve counts a pod as gone from now on, for the drains of all nodes.
 func (w *Workload) Reserve(pod types.UID) { w.edit(func() { w.going[pod] = true }) }
 
 // Release takes Reserve or StartSurge back, after a request that has had no effect.

@@ -346,3 +346,22 @@ func TestAPodThatAStuckRolloutHasLeftPendingEndsNoSurge(t *testing.T) {
 		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
 	})
 }
+
+func TestASurgeThatIsUndoneDropsNoRequest(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.single(second)
+		pod := node.Running()[0]
+		s.AddNode()
+		s.abandonOnFailure()
+		s.drainTimeout(time.Minute)
+		s.AddWebhook(sandbox.Denies("pods/eviction", http.StatusTooManyRequests, "not now"))
+
+		assert.Zero(t, s.droppedDuring("api", func() {
+			s.depart(node)
+			time.Sleep(5 * second)
+		}))
+
+		require.Len(t, s.podsOf("api"), 1)
+		assert.Equal(t, pod, s.podsOf("api")[0].Name)
+	})
+}

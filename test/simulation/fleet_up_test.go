@@ -54,7 +54,7 @@ func (f *fleet) wanted(w *workloadHistory, at time.Duration) int {
 func (f *fleet) judgeReadyPods(w *workloadHistory) {
 	var overdue []loss
 	for _, l := range w.losses {
-		wanted := f.wanted(w, l.at) - f.caughtStarting(w, l.at)
+		wanted := f.wanted(w, l.at)
 		if l.ready >= wanted {
 			continue
 		}
@@ -78,18 +78,6 @@ func (f *fleet) judgeReadyPods(w *workloadHistory) {
 			f.t.Errorf("promise 7: %s lost %s at %s, before it had recovered from the loss at %s", w.Name, l.pod.name, l.at, overdue[0].at)
 		}
 	}
-}
-
-// caughtStarting counts the pods that had just been evicted as not ready, and became ready while that request was on its way.
-// Such a pod counts as a replacement for a moment.
-func (f *fleet) caughtStarting(w *workloadHistory, at time.Duration) (pods int) {
-	for _, pod := range w.lives {
-		justNow := spans{{at - inFlight, at}}
-		if pod.evicted && justNow.touch(span{pod.ready, pod.ready}) && justNow.touch(span{pod.stopping, pod.stopping}) {
-			pods++
-		}
-	}
-	return pods
 }
 
 // lastReplaced is when a pod of the workload had last become ready, before the given time.
@@ -121,7 +109,7 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 }
 
 // judgeRequests is promise 7 for a Service. It drops a request only while it has no ready pod, or as a pod
-// is forced. Both are judged by the count of its ready pods. It also does as a ReplicaSet deletes a pod, which offramp can't withdraw first.
+// is forced. Both are judged by the count of its ready pods.
 func (f *fleet) judgeRequests(w *workloadHistory) {
 	var excused spans
 	for _, outage := range w.atMost(0) {
@@ -129,7 +117,7 @@ func (f *fleet) judgeRequests(w *workloadHistory) {
 		excused = append(excused, span{f.lastLook(outage.From), outage.To})
 	}
 	for _, pod := range w.lives {
-		if pod.forced() || w.deletedAsSurplus(pod) {
+		if pod.forced() {
 			excused = append(excused, span{pod.stopping, pod.stopping + 1})
 		}
 	}
@@ -139,13 +127,6 @@ func (f *fleet) judgeRequests(w *workloadHistory) {
 			f.t.Errorf("promise 7: %s dropped a request at %s, though it had %d ready pods", w.Name, at, w.readyAt(at))
 		}
 	}
-}
-
-// deletedAsSurplus reports whether the pod's own ReplicaSet deleted it, on being given back a surged pod.
-func (w *workloadHistory) deletedAsSurplus(pod *life) bool {
-	return !pod.evicted && !pod.deleted && slices.ContainsFunc(w.lives, func(other *life) bool {
-		return other.givenBack != never && other.givenBack == pod.stopping
-	})
 }
 
 // judgeSurges is promise 4: a workload has no more extra pods than its strategy allows, and only for pods that have to go.

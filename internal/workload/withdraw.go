@@ -1,0 +1,87 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/retry"
+)
+
+// A pod gets its SIGTERM at once, while kube-proxy on other nodes goes on sending it new connections for up to a second.
+// So it is first withdrawn from its Services, by setting its Ready condition to False. Its open
+// connections are left alone. The kubelet puts the condition back at its next pass, which comes every 10 s.
+
+const (
+	withdrawnReason = "WithdrawnByOfframp"
+	// ProxyTime is how long kube-proxy gets to stop sending connections to a pod that is not ready.
+	ProxyTime = 2 * time.Second
+	// MaxWithdrawals bounds the tries, since the kubelet of a pod with readiness gates may put the condition back at once.
+	MaxWithdrawals = 4
+)
+
+// IsWithdrawn reports whether offramp has set the pod's Ready condition to False.
+func IsWithdrawn(p *corev1.Pod) bool {
+	readiness := Condition(p, corev1.PodReady)
+	return readiness.Status == corev1.ConditionFalse && readiness.Reason == withdrawnReason
+}
+
+// Withdraw takes the pod out of its Services.
+func Withdraw(ctx context.Context, client *kube.Client, p Pod) error {
+	return SetCondition(ctx, client, p, corev1.PodCondition{
+		Type: corev1.PodReady, Status: corev1.ConditionFalse,
+		Reason: withdrawnReason, Message: "offramp: the pod is about to be stopped",
+	})
+}
+
+// SetCondition sets one of the pod's conditions.
+func SetCondition(ctx context.Context, client *kube.Client, p Pod, condition corev1.PodCondition) error {
+	var patch struct {
+		Metadata struct {
+			UID types.UID `json:"uid"`
+		} `json:"metadata"`
+		Status struct {
+			Conditions []corev1.PodCondition `json:"conditions"`
+		} `json:"status"`
+	}
+	patch.Metadata.UID = p.UID // the patch of a namesake would try to change its UID, and be refused
+	condition.LastTransitionTime = metav1.Now()
+	patch.Status.Conditions = []corev1.PodCondition{condition}
+	body, err := json.Marshal(patch)
+	if err != nil {
+		return err
+	}
+	_, err = client.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	return err
+}
+
+// withdrawSurplus withdraws the pod that the ReplicaSet would delete on being given back one that is ready.
+// A ReplicaSet deletes the pods that are not ready first, and otherwise its newest.
+func withdrawSurplus(ctx context.Context, client *kube.Client, set *appsv1.ReplicaSet) error {
+	query := kube.Query[*corev1.PodList, *corev1.Pod, member]{
+		What: "the pods of " + set.Name, Client: client, From: client.Core.Pods(set.Namespace), Labels: metav1.FormatLabelSelector(set.Spec.Selector),
+		Keep: func(p *corev1.Pod) (member, bool) {
+			m := memberOf(p, client)
+			return m, m.ready
+		},
+	}
+	for range MaxWithdrawals {
+		ready, err := query.List(ctx)
+		if err != nil || len(ready) < max(1, int(*set.Spec.Replicas)) {
+			return err
+		}
+		newest := slices.MaxFunc(ready, func(a, b member) int { return a.created.Compare(b.created) })
+		if err := Withdraw(ctx, client, Pod{Namespace: set.Namespace, Name: newest.name, UID: newest.uid}); err != nil {
+			return err
+		}
+		retry.Sleep(ctx, ProxyTime)
+	}
+	return nil
+}
