@@ -150,6 +150,10 @@ func decide(p podState) (d decision) {
 	default:
 		d = p.makeItGo()
 	}
+	if until := p.othersConfirmedAt(); d.action == evict && p.now.Before(until) {
+		d.action = wait
+		p.wakeAt(&d, until)
+	}
 	if p.attempts.inFlight {
 		d.action = wait
 	}
@@ -157,6 +161,15 @@ func decide(p podState) (d decision) {
 		d.blocked = false
 	}
 	return d
+}
+
+// othersConfirmedAt is until when a workload's last ready pod waits for the requests for the others to take effect.
+// If one fails, this pod is not the last, and has to be withdrawn first.
+func (p podState) othersConfirmedAt() time.Time {
+	if !p.isLastReady() || p.workload.Reserved || p.workload.UnconfirmedSince.IsZero() {
+		return time.Time{}
+	}
+	return change.Earliest(p.workload.UnconfirmedSince.Add(effectTime), p.latestStart())
 }
 
 // onSilentNode gives a pod one eviction, so that its controller replaces it now and not in five minutes.

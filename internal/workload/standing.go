@@ -31,6 +31,8 @@ type Standing struct {
 	ReadySince time.Time
 	// Reserved means that this pod has been told to go.
 	Reserved bool
+	// UnconfirmedSince is the latest time at which a pod that is still ready was told to go.
+	UnconfirmedSince time.Time
 	// Departing counts its ready pods on the nodes that are being drained, with this one.
 	Departing int
 
@@ -63,6 +65,7 @@ type count struct {
 	unschedulableSince                    time.Time
 	newestScheduled, newestUnschedulable  time.Time
 	unready                               []string
+	unconfirmedSince                      time.Time
 	expires                               time.Time
 }
 
@@ -73,9 +76,9 @@ func (w *Workload) Standing(pod types.UID, now time.Time) Standing {
 	c := w.count(now)
 	s := Standing{
 		Workload: w.state, Known: w.spec != nil && w.members != nil && w.podsErr == nil, Err: cmp.Or(w.podsErr, w.specErr),
-		Replicas: c.replicas, Ready: c.ready, Available: c.available, ReadySince: c.readySince, Reserved: w.going[pod],
+		Replicas: c.replicas, Ready: c.ready, Available: c.available, ReadySince: c.readySince, Reserved: w.isGoing(pod),
 		Departing: c.departing + 1, Starting: !c.startedAt.IsZero(), UnschedulableSince: c.unschedulableSince, ShortSince: w.shortSince,
-		Unready: c.unready, Wake: c.expires,
+		UnconfirmedSince: c.unconfirmedSince, Unready: c.unready, Wake: c.expires,
 	}
 	s.Progress = change.Latest(s.Progress, c.stopsUntil)
 	s.MovedAt = change.Latest(s.Progress, c.startedAt)
@@ -104,7 +107,7 @@ func (w *Workload) Standing(pod types.UID, now time.Time) Standing {
 	return s
 }
 
-func (w *Workload) isReady(m member) bool { return m.ready && !w.going[m.uid] }
+func (w *Workload) isReady(m member) bool { return m.ready && !w.isGoing(m.uid) }
 
 func (w *Workload) availableAt(m member) time.Time { return m.readySince.Add(w.spec.minReady) }
 
@@ -166,7 +169,9 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 		c.surged++
 		c.surgeTarget = max(c.surgeTarget, target) // surges that overlap all count from before the first
 	}
-	if !m.ready {
+	if m.ready {
+		c.unconfirmedSince = change.Latest(c.unconfirmedSince, w.going[m.uid])
+	} else {
 		c.unready = append(c.unready, m.name+" "+m.whyNotReady)
 	}
 	if m.node != "" {
@@ -189,7 +194,7 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 	case m.unschedulable:
 		c.unschedulableSince = change.Earliest(c.unschedulableSince, m.appeared)
 		c.newestUnschedulable = change.Latest(c.newestUnschedulable, m.created)
-	case !m.ready && !m.terminating && !m.failing && !w.going[m.uid]:
+	case !m.ready && !m.terminating && !m.failing && !w.isGoing(m.uid):
 		c.startedAt = change.Latest(c.startedAt, m.appeared)
 	}
 }

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -29,8 +30,8 @@ type Workload struct {
 	// shortSince is since when the controller has had fewer pods than it wants.
 	shortSince time.Time
 
-	// going has the pods that have been told to go, and surging those whose surge has been asked for, until the watch shows it.
-	going   map[types.UID]bool
+	// going has since when pods have been told to go, and surging those whose surge has been asked for, until the watch shows it.
+	going   map[types.UID]time.Time
 	surging map[types.UID]int
 	// forced is the last ready pod that was made to go, and forcing means that its request has yet to be answered.
 	// forcedPods has all such pods, since their going is no progress.
@@ -42,7 +43,7 @@ type Workload struct {
 func newWorkload() *Workload {
 	return &Workload{
 		followers:  map[*Follower]bool{},
-		going:      map[types.UID]bool{},
+		going:      map[types.UID]time.Time{},
 		surging:    map[types.UID]int{},
 		forcedPods: map[types.UID]bool{},
 	}
@@ -137,7 +138,11 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 }
 
 // Reserve counts a pod as gone from now on, for the drains of all nodes.
-func (w *Workload) Reserve(pod types.UID) { w.edit(func() { w.going[pod] = true }) }
+func (w *Workload) Reserve(pod types.UID) {
+	w.edit(func() { w.going[pod] = cmp.Or(w.going[pod], time.Now()) })
+}
+
+func (w *Workload) isGoing(pod types.UID) bool { return !w.going[pod].IsZero() }
 
 // Release takes Reserve or StartSurge back, after a request that has had no effect.
 func (w *Workload) Release(pod types.UID) {
@@ -176,7 +181,7 @@ func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
 		}
 		w.forcing = true
 		w.forcedPods[pod] = true
-		w.going[pod] = true
+		w.going[pod] = cmp.Or(w.going[pod], now)
 	})
 	return func(mayHaveEffect bool) {
 		w.edit(func() {

@@ -113,7 +113,7 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 func (f *fleet) judgeRequests(w *workloadHistory) {
 	var excused spans
 	for _, outage := range w.atMost(0) {
-		// A pod counts as gone once its request has been sent, so the last of the others is not withdrawn.
+		// A pod whose eviction keeps failing counts as gone, so the last of the others is not withdrawn.
 		excused = append(excused, span{f.lastLook(outage.From), outage.To})
 	}
 	for _, pod := range w.lives {
