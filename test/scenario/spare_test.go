@@ -137,7 +137,7 @@ func TestAMemberThatUsesALongGracePeriodKeepsTheOthersWaiting(t *testing.T) {
 }
 
 func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
+	virtual(t, func(_ *testing.T, s *stage) {
 		nodes := s.nodes(3)
 		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
 		s.AddNode()
