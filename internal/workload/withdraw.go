@@ -69,16 +69,20 @@ func withdrawSurplus(ctx context.Context, client *kube.Client, set *appsv1.Repli
 		What: "the pods of " + set.Name, Client: client, From: client.Core.Pods(set.Namespace), Labels: metav1.FormatLabelSelector(set.Spec.Selector),
 		Keep: func(p *corev1.Pod) (member, bool) {
 			m := memberOf(p, client)
-			return m, m.ready
+			return m, m.ready || IsWithdrawn(p) && !m.terminating
 		},
 	}
-	for range MaxWithdrawals {
-		ready, err := query.List(ctx)
-		if err != nil || len(ready) < max(1, int(*set.Spec.Replicas)) {
+	for try := range MaxWithdrawals {
+		pods, err := query.List(ctx)
+		ready := slices.DeleteFunc(slices.Clone(pods), func(m member) bool { return !m.ready })
+		switch {
+		case len(ready) >= max(1, int(*set.Spec.Replicas)):
+			newest := slices.MaxFunc(ready, func(a, b member) int { return a.created.Compare(b.created) })
+			err = Withdraw(ctx, client, Pod{Namespace: set.Namespace, Name: newest.name, UID: newest.uid})
+		case try > 0 || len(ready) == len(pods): // otherwise an earlier invocation may have withdrawn one just now
 			return err
 		}
-		newest := slices.MaxFunc(ready, func(a, b member) int { return a.created.Compare(b.created) })
-		if err := Withdraw(ctx, client, Pod{Namespace: set.Namespace, Name: newest.name, UID: newest.uid}); err != nil {
+		if err != nil {
 			return err
 		}
 		retry.Sleep(ctx, ProxyTime)
