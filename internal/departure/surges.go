@@ -27,7 +27,7 @@ func (d *Departure) undoSurges(ctx context.Context, timeout time.Duration, resul
 	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err := retry.Do(trying, d.log(), "undoing surges", func(trying context.Context) error {
-		if result == report.Closed {
+		if result == report.Closed && !s.Action.Survives {
 			group, err := d.shared.Groups.Get(trying, s.Action.Group)
 			if err != nil || isTerminating(group, s.Action.Instance) {
 				return err

@@ -291,6 +291,12 @@ func TestADepartureThatIsCalledOffLeavesNoPodWithoutAnOwner(t *testing.T) {
 			s.send(node.ScaleIn())
 			s.tickFor(8 * minute)
 		},
+		"somebody sends it on to its warm pool": func(s *stage, node *sandbox.Node) {
+			s.withWarmPool()
+			s.after(minute, func() { s.Cloud.CloseAction(node.Instance, "offramp", "CONTINUE") })
+			s.send(node.ScaleIn())
+			s.tickFor(8 * minute)
+		},
 		"an invocation that works alone is stopped": func(s *stage, node *sandbox.Node) {
 			ctx, cancel := context.WithCancel(s.t.Context())
 			s.after(minute, cancel)
