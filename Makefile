@@ -138,10 +138,11 @@ bench: build test-server
 	$(E2E) -exec '$(AS_ROOT)' -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test/e2e/nodes
 	$(TEST) -count=1 -v -run '$(BENCH)' -timeout 60m ./test/scale -full
 
-# golangci-lint includes vet, and covers the tests too.
+# golangci-lint includes vet, and covers the tests too. Each checkout has its own cache,
+# since a shared one reports findings under another checkout's paths, and ignores their nolint comments.
 lint:
 	hack/install-tools '$(TOOLS)' lint
-	'$(OFFRAMP_TOOLS)/golangci-lint' run
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' '$(OFFRAMP_TOOLS)/golangci-lint' run
 	'$(OFFRAMP_TOOLS)/actionlint' .github/workflows/*.yaml
 
 clean:

@@ -12,6 +12,7 @@ import (
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/retry"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
@@ -78,7 +79,7 @@ func (d *Departure) finish(ctx, background context.Context) {
 	if s.Policy.DeleteNode && !s.Action.Survives && result == report.Continue && s.Report.Node != "" {
 		d.deleteNode(background)
 	}
-	if !d.undoSurges(ctx, undoTimeout, result) || !d.awaitOutages(ctx) {
+	if !d.undoSurges(ctx, workload.Gracefully, result) || !d.awaitOutages(ctx) {
 		return
 	}
 	d.write(func(r *record.Record) { r.Report.Result = result })

@@ -23,6 +23,7 @@ import (
 	"github.com/offramp/offramp/internal/panics"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 // step is one row of the table.
@@ -141,7 +142,7 @@ func (d *Departure) Run(ctx context.Context) {
 		d.finish(ctx, background)
 	}
 	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
-		d.undoSurges(background, lastUndoTimeout, "")
+		d.undoSurges(background, workload.AtOnce, "")
 	}
 }
 

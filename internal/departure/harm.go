@@ -65,12 +65,12 @@ func (d *Departure) timeOutages(ctx context.Context) {
 		s := d.snapshot()
 		var wake time.Time
 		for _, o := range s.Outages {
-			standing := follower.Follow(o.Workload, o.Selector, record.Workload{}).Standing("", s.now)
-			until := change.Earliest(s.outageAwaitedUntil(o, standing), d.options.Deadline)
-			if standing.Known && (standing.Ready > 0 || standing.Replicas == 0) || !s.now.Before(until) {
-				d.endOutage(o, standing, s.now)
+			status := follower.Follow(o.Workload, o.Selector, record.Workload{}).Status("", s.now)
+			until := change.Earliest(s.outageAwaitedUntil(o, status), d.options.Deadline)
+			if status.Known && (status.Ready > 0 || status.Replicas == 0) || !s.now.Before(until) {
+				d.endOutage(o, status, s.now)
 			} else {
-				wake = change.Earliest(wake, until, standing.Wake)
+				wake = change.Earliest(wake, until, status.Wake)
 			}
 		}
 		select {
@@ -82,37 +82,37 @@ func (d *Departure) timeOutages(ctx context.Context) {
 	}
 }
 
-func (s *snapshot) outageAwaitedUntil(o record.Outage, standing workload.Standing) time.Time {
+func (s *snapshot) outageAwaitedUntil(o record.Outage, status workload.Status) time.Time {
 	until := o.Began.Add(longestOutage)
 	switch completed := s.step(report.Complete).Ended; {
 	case completed.IsZero():
-	case standing.Known && !standing.Starting:
+	case status.Known && !status.Starting:
 		until = change.Earliest(until, completed.Add(replacementLag))
 	default:
 		until = change.Earliest(until, completed.Add(longestOutageAfterHook))
 	}
-	if !standing.Known { // an invocation that has just taken over has yet to read it
+	if !status.Known { // an invocation that has just taken over has yet to read it
 		return change.Latest(until, s.started.Add(lastTryTime))
 	}
 	return until
 }
 
-func (d *Departure) endOutage(o record.Outage, standing workload.Standing, now time.Time) {
+func (d *Departure) endOutage(o record.Outage, status workload.Status, now time.Time) {
 	ended, reason := now, "had no ready pod for %d s"
 	switch {
-	case !standing.Known:
+	case !status.Known:
 		reason = "lost its last ready pod, and could not be read %d s later"
-	case standing.Ready == 0:
+	case status.Ready == 0:
 		reason = "has had no ready pod for %d s, and still has none"
-	case !standing.ReadySince.IsZero(): // it may have ended while nobody was watching
-		ended = change.Earliest(now, standing.ReadySince.Add(replacementLag))
+	case !status.ReadySince.IsZero(): // it may have ended while nobody was watching
+		ended = change.Earliest(now, status.ReadySince.Add(replacementLag))
 	}
 	seconds := max(1, int(math.Round(ended.Sub(o.Began).Seconds())))
 	reason = fmt.Sprintf(reason, seconds)
-	if standing.Ready == 0 && len(standing.Unready) > 0 {
-		reason += ": " + strings.Join(standing.Unready, "; ")
+	if status.Ready == 0 && len(status.Unready) > 0 {
+		reason += ": " + strings.Join(status.Unready, "; ")
 	}
-	if !standing.Known || standing.Replicas > 0 {
+	if !status.Known || status.Replicas > 0 {
 		d.addHarm(report.Harm{Workload: o.Workload.String(), Cause: report.NoReadyPod, Reason: reason, Began: o.Began, Seconds: seconds})
 	}
 	d.write(func(r *record.Record) {

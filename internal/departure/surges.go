@@ -17,12 +17,16 @@ const undoTimeout, lastUndoTimeout = 15 * time.Minute, 5 * time.Second
 
 // undoSurges leaves no pod without an owner, on an instance that lives on. On one that is being
 // terminated, the ReplicaSet would take the doomed pod back and might delete its replacement. It reports false if ctx has cut it short.
-func (d *Departure) undoSurges(ctx context.Context, timeout time.Duration, result report.Result) bool {
+func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result report.Result) bool {
 	s := d.snapshot()
 	mayHaveSurged := s.Report.Node != "" && (d.resumed || !s.Drain.Listed.IsZero())
 	doomed := s.dead() || result == report.Continue && !s.Action.Survives || result == report.Interrupted
 	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || doomed {
 		return true
+	}
+	timeout := undoTimeout
+	if how == workload.AtOnce {
+		timeout = lastUndoTimeout
 	}
 	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -33,7 +37,7 @@ func (d *Departure) undoSurges(ctx context.Context, timeout time.Duration, resul
 				return err
 			}
 		}
-		err := d.shared.Clients.Cluster.Do(trying, func(client *kube.Client) error { return workload.UndoSurges(trying, client, s.Report.Node) })
+		err := d.shared.Clients.Cluster.Do(trying, func(client *kube.Client) error { return workload.UndoSurges(trying, client, s.Report.Node, how) })
 		if kube.Denied(err) || kube.Gone(err) {
 			return retry.Final(err)
 		}

@@ -66,7 +66,7 @@ func (r *run) undoSurge(ctx context.Context, t *tracked) {
 	t.state.SurgeUndone = true
 	t.surgeAt = time.Now().Add(maxRetryPause)
 	r.enqueue(func() func() {
-		if err := workload.UndoSurge(ctx, r.node.client, pod); err != nil {
+		if err := workload.UndoSurge(ctx, r.node.client, pod, workload.AtOnce); err != nil {
 			r.Log.Debug("could not give a pod back to its ReplicaSet", "pod", pod.Name, "error", err)
 		}
 		return func() {}
@@ -86,6 +86,7 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 	settle := t.reserve(d.risk.harms() && !p.options.kubeletDown())
 	before := t.state
 	t.asked = t.circumstances()
+	t.changedSinceAsked = false
 	t.state.Harm = cmp.Or(p.harm(d.risk), before.Harm)
 	if d.action == evict {
 		r.noteRequest(t, p, record.Eviction, "")
@@ -113,8 +114,7 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 			}
 			return interpret("evicted", r.node.evict(ctx, pod, p.grace(evict), false), pdbs)
 		})
-		// A pod whose withdrawal has failed goes on serving. If that has taken effect all the same, the watch shows it.
-		settle(a.mayHaveEffect() && (d.action != withdraw || a.verdict == withdrawn))
+		settle(a.mayHaveEffect(d.action))
 		if len(pdbs) == 1 {
 			reservations.giveBack(pdbs[0], pod, a)
 		}
@@ -124,10 +124,10 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 }
 
 func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
-	settle := t.reserve(t.idle == "")
+	settle := t.reserve(t.expendable == "")
 	pod, before, workloads := t.Pod, t.state, t.workloads
-	if t.idle != "" {
-		r.noteRequest(t, p, record.Removal, t.idle+", and "+d.reason)
+	if t.expendable != "" {
+		r.noteRequest(t, p, record.Removal, t.expendable+", and "+d.reason)
 	} else {
 		r.noteRequest(t, p, record.Deletion, cmp.Or(before.Reason, d.reason))
 	}
@@ -146,7 +146,7 @@ func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
 			}
 			return interpret("deleted", r.node.delete(ctx, pod, p.grace(force)), nil)
 		})
-		settle(a.mayHaveEffect())
+		settle(a.mayHaveEffect(force))
 		return func() {
 			r.keepForced(workloads)
 			r.answered(t, force, a, before)
@@ -229,7 +229,7 @@ func (r *run) listedAsNotSurged(name string) bool {
 func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	now := time.Now()
 	t.inFlight = false
-	if !a.mayHaveEffect() || what == withdraw && a.verdict == failed {
+	if !a.mayHaveEffect(what) {
 		t.state.Request, t.state.Reason = before.Request, before.Reason
 		t.state.Harm, t.state.Outage = before.Harm, before.Outage
 	}
@@ -261,7 +261,7 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	case refused, refusedByPDB:
 		t.refused, t.reason, t.noEffectSince = true, a.reason, time.Time{}
 		t.refusedByPDB = a.verdict == refusedByPDB || what == force && t.refusedByPDB
-		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.node.cluster.pdbReservations.hasBeenOpen(t.pdbs[0]) {
+		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.follower.HasBeenOpen(t.pdbs[0].workload()) {
 			t.reason += "; " + neverAllows
 		}
 		return

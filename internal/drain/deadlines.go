@@ -20,7 +20,7 @@ const (
 
 // queue is one of the pod's workloads. Across all nodes, it gives up one ready pod at a time that it can't spare.
 type queue struct {
-	workload.Standing
+	workload.Status
 	// reclosed means that it is a PDB's, which has been open and is not now. Its operator is waiting for more than readiness.
 	reclosed bool
 }
@@ -110,7 +110,7 @@ func (p podState) patienceEnds(risk risk) time.Time {
 		ends = ends.Add(-p.options.Timeout / 2)
 	}
 	if risk.harms() && p.workload != nil && !p.hasNowhereToGo() {
-		ends = change.Latest(ends, queue{Standing: *p.workload}.nextAt(p.options.patience()))
+		ends = change.Latest(ends, queue{Status: *p.workload}.nextAt(p.options.patience()))
 	}
 	ends = change.Latest(ends, p.catchUpEnds)
 	if p.options.Deadline.IsZero() {
@@ -148,7 +148,7 @@ func (p podState) dueAt() time.Time {
 	switch {
 	case !p.options.Force || p.options.Held:
 		return time.Time{}
-	case p.pod.idle != "":
+	case p.pod.expendable != "":
 		return p.clock
 	}
 	return change.Earliest(p.timeoutEnds(), p.teardownEnds(), p.plannedAt())
@@ -157,7 +157,7 @@ func (p podState) dueAt() time.Time {
 // forceAt is when a blocked pod is deleted. Only the deadline and a teardown put it
 // ahead of its workload's recovery, and nothing puts it ahead of its warning.
 func (p podState) forceAt() time.Time {
-	if due := p.dueAt(); due.IsZero() || p.pod.idle != "" {
+	if due := p.dueAt(); due.IsZero() || p.pod.expendable != "" {
 		return due
 	}
 	at := p.timeoutEnds()
@@ -172,7 +172,7 @@ func (p podState) forceAt() time.Time {
 func (p podState) giveUpAt() time.Time {
 	a := p.attempts
 	timeout := change.Earliest(change.Latest(p.clock, p.progress).Add(p.options.Limit()), p.teardownEnds())
-	if p.pod.idle != "" {
+	if p.pod.expendable != "" {
 		timeout = p.clock
 	}
 	timeout = change.Latest(timeout, p.noForceBefore)

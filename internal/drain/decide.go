@@ -70,7 +70,7 @@ type podState struct {
 	// waitsFor is what must happen before the pod is evicted, if anything.
 	waitsFor prerequisite
 	// workload is that of its controller. It is nil if the pod has none.
-	workload *workload.Standing
+	workload *workload.Status
 	// queues has that and the workloads of its PDBs. Each gives up one pod at a time to force.
 	queues []queue
 	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
@@ -157,7 +157,7 @@ func decide(p podState) (d decision) {
 	if p.attempts.inFlight {
 		d.action = wait
 	}
-	if d.action == giveUp && p.pod.idle != "" {
+	if d.action == giveUp && p.pod.expendable != "" {
 		d.blocked = false
 	}
 	return d
@@ -207,7 +207,7 @@ func (p podState) onSilentNode() decision {
 		return decision{action: evict}
 	case failing:
 		return decision{reason: a.reason, wake: change.Earliest(a.evictAt, a.noEffectSince.Add(effectTime))}
-	case a.refused && mayComeBack && p.pod.idle == "":
+	case a.refused && mayComeBack && p.pod.expendable == "":
 		return awaited
 	}
 	return decision{action: giveUp, reason: a.reason, blocked: a.refused}
@@ -274,7 +274,7 @@ func (p podState) surgeIfDue(d *decision, risk risk) {
 func (p podState) evictOrDelete() decision {
 	a := p.attempts
 	d := decision{reason: p.reason(), blocked: p.blocked(), forceAt: p.forceAt()}
-	if due := p.dueAt(); d.blocked && !due.IsZero() && p.pod.idle == "" {
+	if due := p.dueAt(); d.blocked && !due.IsZero() && p.pod.expendable == "" {
 		d.warnAt = WarningTime(p.clock, due)
 	}
 	pastLastCall := p.options.Force && change.Due(p.lastCall(), p.now)

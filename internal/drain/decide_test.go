@@ -33,13 +33,13 @@ func TestDecide(t *testing.T) {
 	deletionRefused := func(p *podState) { deletionFailed(p); p.attempts.deletionRefused = true }
 	forcedAt := func(seconds int) func(*podState) {
 		return func(p *podState) {
-			p.queues = []queue{{Standing: workload.Standing{Departing: 1, Forced: record.Forcing{At: at(seconds)}}}}
+			p.queues = []queue{{Status: workload.Status{Departing: 1, Forced: record.Forcing{At: at(seconds)}}}}
 		}
 	}
 	deadline := func(seconds int) func(*podState) { return func(p *podState) { p.options.Deadline = at(seconds) } }
 	noTimeout := func(p *podState) { p.options.Timeout, p.options.Deadline = 0, at(9000) }
 	job := func(p *podState) { p.pod.runsToCompletion = true }
-	idle := func(p *podState) { p.pod.idle = "only crashes" }
+	expendable := func(p *podState) { p.pod.expendable = "only crashes" }
 	stopping := func(grace time.Duration) func(*podState) {
 		return func(p *podState) { p.pod.Terminating, p.pod.deletionGrace, p.stopping = true, grace, at(10) }
 	}
@@ -73,7 +73,7 @@ func TestDecide(t *testing.T) {
 
 		"with no timeout it is kept until the deadline": {1000, edits{refused, noTimeout}, wait, 8925},
 		"or for 15 minutes in a teardown":               {800, edits{refused, noTimeout, func(p *podState) { p.options.TeardownSince = at(60) }}, wait, 900},
-		"one with nothing to lose is deleted at once":   {0, edits{refused, noTimeout, idle}, force, 8930},
+		"one with nothing to lose is deleted at once":   {0, edits{refused, noTimeout, expendable}, force, 8930},
 		"a job with no annotation gets 15 minutes":      {899, edits{noTimeout, job}, wait, 900},
 		"and is then evicted":                           {900, edits{noTimeout, job}, evict, 8925},
 		"a pod that no eviction has reached is deleted": {530, edits{deadline(600)}, force, 600},
@@ -147,7 +147,7 @@ func TestAQueueIsPlannedAgainstTheDeadline(t *testing.T) {
 		"unless its operator has shut its PDB":        {departing: 50, progress: -1, forced: 5000, recovered: true, reclosed: true, want: 5100},
 		"a roll that is fast enough is never hurried": {departing: 10, progress: 7000, forced: -1, want: 7300},
 	} {
-		q := queue{reclosed: tc.reclosed, Standing: workload.Standing{Departing: tc.departing, Recovered: tc.recovered}}
+		q := queue{reclosed: tc.reclosed, Status: workload.Status{Departing: tc.departing, Recovered: tc.recovered}}
 		q.Progress, q.Forced.At = at(tc.progress), at(tc.forced)
 		assert.Equal(t, at(tc.want), planQueues([]queue{q}, at(earliest), at(latest)), name)
 	}

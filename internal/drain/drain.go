@@ -208,8 +208,8 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		}
 		n.unexplained = n.unexplained || !placeKnown
 		t.state.GivenUp = d.action == giveUp
-		if t.state.GivenUp && t.idle != "" { // nothing is lost with it
-			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.idle + ", and " + d.reason})
+		if t.state.GivenUp && t.expendable != "" { // nothing is lost with it
+			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.expendable + ", and " + d.reason})
 		} else if t.state.GivenUp {
 			p.givenUp = append(p.givenUp, report.Pod{Name: t.String(), Reason: d.reason, Unready: t.unready})
 		}

@@ -52,8 +52,10 @@ type answer struct {
 	retryAfter time.Duration
 }
 
-func (a answer) mayHaveEffect() bool {
-	return a.verdict == accepted || a.verdict == failed || a.verdict == withdrawn
+// mayHaveEffect reports whether the request may have made the pod stop serving.
+// A pod whose withdrawal has failed goes on serving. If that has taken effect all the same, the watch shows it.
+func (a answer) mayHaveEffect(request action) bool {
+	return a.verdict == accepted || a.verdict == withdrawn || a.verdict == failed && request != withdraw
 }
 
 func (n *Node) evict(ctx context.Context, p Pod, grace time.Duration, dryRun bool) error {

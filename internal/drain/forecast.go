@@ -95,11 +95,11 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 	}
 	replaced := false
 	if pod.workload.Kind != "" && pod.ready && !options.kubeletDown() {
-		standing, err := f.standing(ctx, pod.workload, workload.AppSelector(pod.labels), pod)
+		status, err := f.status(ctx, pod.workload, workload.AppSelector(pod.labels), pod)
 		if err != nil {
 			return forecast, err
 		}
-		p.workload = &standing
+		p.workload = &status
 		var reason string
 		if reason, replaced, forecast.Harm, err = f.byWorkload(ctx, p); err != nil {
 			return forecast, err
@@ -164,11 +164,11 @@ func (f *forecaster) byWorkload(ctx context.Context, p podState) (reason string,
 	return strings.TrimSuffix(reason, "; "), false, harm, err
 }
 
-func (f *forecaster) standing(ctx context.Context, ref record.WorkloadRef, selector string, pod Pod) (workload.Standing, error) {
+func (f *forecaster) status(ctx context.Context, ref record.WorkloadRef, selector string, pod Pod) (workload.Status, error) {
 	w := f.follower.Follow(ref, selector, record.Workload{})
 	for {
 		changed := f.follower.Changed()
-		s := w.Standing(pod.UID, time.Now())
+		s := w.Status(pod.UID, time.Now())
 		if s.Known {
 			return s, nil
 		}
@@ -185,7 +185,7 @@ func (f *forecaster) whyKept(ctx context.Context, b pdb, p Pod) string {
 	if b.neverAllows {
 		pod.Reason += "; " + neverAllows
 	}
-	standing, _ := f.standing(ctx, b.workload(), b.selector.String(), p) // the plan is right without them
-	pod.Unready = standing.Unready
+	status, _ := f.status(ctx, b.workload(), b.selector.String(), p) // the plan is right without them
+	pod.Unready = status.Unready
 	return pod.Why()
 }

@@ -213,7 +213,7 @@ const TheCordon = "the cordon"
 // Unmark takes off what offramp put on, and returns what that was. Of what others did, it takes off only
 // what cluster-autoscaler left on a node that it removed, and that has come back.
 func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
-	if err := workload.UndoSurges(ctx, n.client, n.Name); err != nil {
+	if err := workload.UndoSurges(ctx, n.client, n.Name, workload.Gracefully); err != nil {
 		return nil, err
 	}
 	_, err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {

@@ -126,7 +126,7 @@ func (p Pod) withNeeds(namespace needs) Pod {
 	if p.completing() {
 		p.Protected, p.protectedUntil = p.completesBy, time.Time{}
 	}
-	if p.idle != "" {
+	if p.expendable != "" {
 		p.Protected, p.completesBy = "", ""
 	}
 	return p

@@ -35,6 +35,9 @@ type pdb struct {
 
 func (b pdb) String() string { return b.namespace + "/" + b.name }
 
+// hasBeenOpen reports whether the PDB allows an eviction, or has been shut by an edit.
+func (b pdb) hasBeenOpen() bool { return b.allowed > 0 || b.neverAllows && b.edited }
+
 func (b pdb) workload() record.WorkloadRef {
 	return record.WorkloadRef{Kind: record.PDBKind, Namespace: b.namespace, Name: b.name}
 }
@@ -93,7 +96,6 @@ type pdbState struct {
 	exhausted string
 	// withdrawn has when each pod was withdrawn that has yet to be evicted. The PDB's status may not show those yet.
 	withdrawn map[types.UID]time.Time
-	opened    bool
 }
 
 func (t *pdbReservations) with(b pdb, f func(*pdbState)) {
@@ -106,16 +108,6 @@ func (t *pdbReservations) with(b pdb, f func(*pdbState)) {
 		t.states[b.String()] = &pdbState{withdrawn: map[types.UID]time.Time{}}
 	}
 	f(t.states[b.String()])
-}
-
-func (t *pdbReservations) observe(b pdb) {
-	t.with(b, func(s *pdbState) { s.opened = s.opened || b.allowed > 0 })
-}
-
-// hasBeenOpen reports whether the PDB has been seen to allow an eviction, or has been shut by an edit.
-func (t *pdbReservations) hasBeenOpen(b pdb) (opened bool) {
-	t.with(b, func(s *pdbState) { opened = s.opened || b.neverAllows && b.edited })
-	return opened
 }
 
 // allows reports whether the PDB allows a disruption, as far as any drain knows.

@@ -51,8 +51,8 @@ type Pod struct {
 	workload record.WorkloadRef
 	// ready is also true for a pod that is withdrawn: one whose Ready condition offramp has set to False.
 	ready, withdrawn, surged, finished bool
-	// idle says why it has nothing to lose, or is empty.
-	idle string
+	// expendable says why it has nothing to lose, or is empty.
+	expendable string
 	// inService means that a Service selects it, or may, and selectedByHash that one does so by pod-template-hash.
 	inService, selectedByHash bool
 	hasPreStop, hasTargetGate bool
@@ -86,7 +86,7 @@ func (p Pod) serving() bool { return p.ready && !p.withdrawn }
 
 func (p Pod) inReplicaSet() bool { return p.owner.Kind == workload.ReplicaSet }
 
-func (p Pod) isUnfinishedJob() bool { return p.runsToCompletion && !p.optedOut && p.idle == "" }
+func (p Pod) isUnfinishedJob() bool { return p.runsToCompletion && !p.optedOut && p.expendable == "" }
 
 // jobName is namespace/name of its controller, or of the pod if it has none.
 func (p Pod) jobName() string { return p.Namespace + "/" + cmp.Or(p.owner.Name, p.Name) }
@@ -117,7 +117,7 @@ func newPod(p *corev1.Pod, client *kube.Client) Pod {
 		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels, templateHash: workload.TemplateHash(p),
 		Stays: whyStays(p), Priority: priorityOf(p), Terminating: p.DeletionTimestamp != nil,
 		Grace:    corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), idle: whyIdle(p),
+		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), expendable: whyExpendable(p),
 		withdrawn: workload.IsWithdrawn(p),
 		HostPort:  hasHostPort(p), hostNetwork: p.Spec.HostNetwork, hasPreStop: hasPreStop(p), hasTargetGate: hasTargetGate(p),
 		claims: claimsOf(p), own: needsOf(p.Annotations, "its"), runsToCompletion: workload.RunsToCompletion(p),

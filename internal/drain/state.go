@@ -18,9 +18,13 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 	t.pdbs = covering(pdbs.Items, t.Pod)
 	if len(t.pdbs) == 1 {
 		t.state.PDB = t.pdbs[0].String()
-		r.node.cluster.pdbReservations.observe(t.pdbs[0])
 	} else if pdbs.Synced {
 		t.state.PDB = ""
+	}
+	for _, b := range t.pdbs {
+		if b.hasBeenOpen() {
+			r.follower.NoteOpen(b.workload())
+		}
 	}
 	p := podState{
 		pod: t.Pod, attempts: t.attempts, options: options, waitsFor: waitsFor, underPDB: len(t.pdbs) > 0, capacity: r.capacity,
@@ -50,8 +54,9 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 	}
 	p.clock = runClock(&t.state, paused, restarted, now)
 
-	if t.refused && t.asked != t.circumstances() {
-		t.asked = "" // a PDB that was first seen after the refusal, and is then deleted, would otherwise leave no trace
+	// The change is remembered, since a PDB that is first seen after the refusal, and is then deleted, leaves no other trace.
+	t.changedSinceAsked = t.changedSinceAsked || t.refused && t.asked != t.circumstances()
+	if t.refused && t.changedSinceAsked {
 		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbReservations.allows(t.pdbs[0]))
 	}
 	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the PDB's watch says when to ask
@@ -63,14 +68,14 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 // readWorkloads adds the workload of the pod's controller and, once the pod is blocked, those of its PDBs.
 // Progress counts for the pod only where it is waiting for that workload.
 func (r *run) readWorkloads(t *tracked, p *podState) {
-	add := func(ref record.WorkloadRef, selector string, awaited bool) (*workload.Workload, workload.Standing) {
+	add := func(ref record.WorkloadRef, selector string, awaited bool) (*workload.Workload, workload.Status) {
 		key := ref.Key()
 		past := r.State.Workloads[key]
 		if past.Progress = r.State.Progress[key]; past.Progress.After(r.started) { // the watch tells whether that pod is still stopping
 			past.Progress = r.started
 		}
 		w := r.follower.Follow(ref, selector, past)
-		s := w.Standing(t.UID, p.now)
+		s := w.Status(t.UID, p.now)
 		r.keep(key, s)
 		t.workloads[key] = w
 		if awaited {
@@ -83,11 +88,11 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 	}
 
 	if t.workload.Kind != "" {
-		var s workload.Standing
+		var s workload.Status
 		t.own, s = add(t.workload, workload.AppSelector(t.labels), !p.protected() && !t.Terminating)
 		t.state.Workload = t.workload.Key()
 		p.workload = &s
-		p.queues = append(p.queues, queue{Standing: s})
+		p.queues = append(p.queues, queue{Status: s})
 		if s.Forbidden != nil && !r.warnedOfWorkloads {
 			r.warnedOfWorkloads = true
 			r.Warn("no pod is replaced before it goes, since its controller can't be read: apply rbac.yaml: " + s.Forbidden.Error())
@@ -97,12 +102,8 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 		return
 	}
 	for _, b := range t.guardingPDBs() {
-		w, s := add(b.workload(), b.selector.String(), t.refusedByPDB)
-		if r.node.cluster.pdbReservations.hasBeenOpen(b) {
-			w.NoteOpen()
-			s.Opened = true
-		}
-		p.queues = append(p.queues, queue{Standing: s, reclosed: s.Opened && b.allowed == 0})
+		_, s := add(b.workload(), b.selector.String(), t.refusedByPDB)
+		p.queues = append(p.queues, queue{Status: s, reclosed: s.Opened && b.allowed == 0})
 	}
 	if !t.ready { // only ready pods are forced one at a time
 		p.queues = nil
@@ -110,7 +111,7 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 }
 
 // keep stores what a hand-over must not lose of a workload.
-func (r *run) keep(key string, s workload.Standing) {
+func (r *run) keep(key string, s workload.Status) {
 	if !s.Progress.IsZero() {
 		r.State.Progress[key] = s.Progress
 	}

@@ -32,7 +32,8 @@ type tracked struct {
 	// firstSeen is when this invocation first saw it.
 	firstSeen time.Time
 	// asked is its circumstances at the last eviction.
-	asked string
+	asked             string
+	changedSinceAsked bool
 	// allowedSince is since when the PDB that has refused it allows an eviction.
 	allowedSince time.Time
 	// grace is that of the last request.

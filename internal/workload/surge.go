@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -56,8 +55,19 @@ func Surge(ctx context.Context, client *kube.Client, p Pod, available int) error
 	return err
 }
 
+// Undo says how a surge is undone.
+type Undo int
+
+const (
+	// Gracefully first takes the pod that the ReplicaSet will delete out of its Services, which takes some seconds.
+	Gracefully Undo = iota
+	// AtOnce does not. It is for a replacement that has never served, and for a caller that
+	// is about to be stopped: a pod with no owner is worse than a dropped request.
+	AtOnce
+)
+
 // UndoSurges undoes the surge of each pod on the node.
-func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
+func UndoSurges(ctx context.Context, client *kube.Client, node string, how Undo) error {
 	pods, err := kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
 		What: "pods", Client: client, From: client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + node,
 		Keep: func(p *corev1.Pod) (Pod, bool) {
@@ -68,7 +78,7 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 	}.List(ctx)
 	errs := []error{err}
 	for _, p := range pods {
-		if err := UndoSurge(ctx, client, p); err != nil && !apierrors.IsNotFound(err) {
+		if err := UndoSurge(ctx, client, p, how); err != nil && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("giving %s/%s back to its ReplicaSet: %w", p.Namespace, p.Name, client.Explain(ctx, err)))
 		}
 	}
@@ -77,7 +87,7 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string) error {
 
 // UndoSurge gives a pod back to its ReplicaSet, which then deletes the pod that it has too many.
 // A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
-func UndoSurge(ctx context.Context, client *kube.Client, p Pod) error {
+func UndoSurge(ctx context.Context, client *kube.Client, p Pod, how Undo) error {
 	set, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return client.Core.Pods(p.Namespace).EvictV1(ctx, &policyv1.Eviction{
@@ -88,8 +98,7 @@ func UndoSurge(ctx context.Context, client *kube.Client, p Pod) error {
 	if err != nil {
 		return err
 	}
-	// A pod with no owner is worse than a dropped request, so a caller in a hurry does without the withdrawal.
-	if deadline, bounded := ctx.Deadline(); p.ready && (!bounded || time.Until(deadline) > time.Minute) {
+	if how == Gracefully && p.ready {
 		if err := withdrawSurplus(ctx, client, set); err != nil && !kube.Refused(err) && !apierrors.IsNotFound(err) {
 			return err
 		}

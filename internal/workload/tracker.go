@@ -71,6 +71,22 @@ func (f *Follower) Follow(ref record.WorkloadRef, selector string, past record.W
 	return w
 }
 
+// NoteOpen remembers that a PDB has allowed an eviction. It need not be followed.
+func (f *Follower) NoteOpen(pdb record.WorkloadRef) {
+	w := f.tracker.get(pdb.Key())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.state.Opened = true
+}
+
+// HasBeenOpen reports whether a PDB is known to have allowed an eviction.
+func (f *Follower) HasBeenOpen(pdb record.WorkloadRef) bool {
+	w := f.tracker.get(pdb.Key())
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.state.Opened
+}
+
 // Changed returns a channel that is closed at the next change of any workload that is followed.
 func (f *Follower) Changed() <-chan struct{} { return f.changed.Next() }
 

@@ -162,13 +162,6 @@ func (w *Workload) StartSurge(pod types.UID) (available int) {
 	return available
 }
 
-// NoteOpen remembers that a PDB has allowed an eviction.
-func (w *Workload) NoteOpen() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.state.Opened = true
-}
-
 // Force notes that a ready pod is about to be made to go, though the workload can't spare it.
 // The caller must call settle, and say whether its request may have had an effect.
 func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {

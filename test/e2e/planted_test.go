@@ -166,7 +166,7 @@ var plantedFaults = []plantedFault{
 		broken: "promise 7", seeds: []int{139, 154},
 	},
 	{
-		name: "a pod with nothing to lose is waited for", file: "internal/drain/idle.go",
+		name: "a pod with nothing to lose is waited for", file: "internal/drain/expendable.go",
 		right: "if workload.IsReady(p) {", wrong: "if true {",
 		broken: "promise 3", seeds: []int{24, 44},
 	},

@@ -111,11 +111,7 @@ func (f *fleet) judgeForcedPods(w *workloadHistory) {
 // judgeRequests is promise 7 for a Service. It drops a request only while it has no ready pod, or as a pod
 // is forced. Both are judged by the count of its ready pods.
 func (f *fleet) judgeRequests(w *workloadHistory) {
-	var excused spans
-	for _, outage := range w.atMost(0) {
-		// A pod whose eviction keeps failing counts as gone, so the last of the others is not withdrawn.
-		excused = append(excused, span{f.lastLook(outage.From), outage.To})
-	}
+	excused := w.atMost(0)
 	for _, pod := range w.lives {
 		if pod.forced() {
 			excused = append(excused, span{pod.stopping, pod.stopping + 1})

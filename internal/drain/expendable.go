@@ -11,8 +11,8 @@ import (
 // sidecars are the containers that service meshes and Vault add to a pod. They run on when its work has ended or has crashed.
 var sidecars = []string{"istio-proxy", "linkerd-proxy", "vault-agent"}
 
-// whyIdle says why a pod has nothing to lose, or is empty if it has.
-func whyIdle(p *corev1.Pod) string {
+// whyExpendable says why a pod has nothing to lose, or is empty if it has.
+func whyExpendable(p *corev1.Pod) string {
 	if workload.IsReady(p) {
 		return ""
 	}

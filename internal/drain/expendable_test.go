@@ -30,6 +30,6 @@ func TestWhichPodsHaveNothingToLose(t *testing.T) {
 	} {
 		var pod corev1.Pod
 		require.NoError(t, yaml.Unmarshal([]byte(tc.pod), &pod), name)
-		assert.Equal(t, tc.want, whyIdle(&pod), name)
+		assert.Equal(t, tc.want, whyExpendable(&pod), name)
 	}
 }

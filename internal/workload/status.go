@@ -15,8 +15,8 @@ import (
 // mostUnready is how many pods are named.
 const mostUnready = 3
 
-// Standing is how a workload stands, as one of its pods sees it.
-type Standing struct {
+// Status is how a workload stands, as one of its pods sees it.
+type Status struct {
 	Spec
 	record.Workload
 	// Known is false until the controller and the pods have been read, and while the pods can't be. Err then says why, if a read has failed.
@@ -53,11 +53,11 @@ type Standing struct {
 	// Forced is the last other pod that was made to go, and Recovered means that the workload is as healthy as before that.
 	Forced    record.Forcing
 	Recovered bool
-	// Wake is when the standing changes by itself.
+	// Wake is when the status changes by itself.
 	Wake time.Time
 }
 
-// count is the part of a Standing that takes a pass over the workload's pods.
+// count is the part of a Status that takes a pass over the workload's pods.
 type count struct {
 	replicas, ready, available, departing int
 	surged, surgeTarget                   int
@@ -69,12 +69,12 @@ type count struct {
 	expires                               time.Time
 }
 
-// Standing returns how the workload stands now. pod may be empty.
-func (w *Workload) Standing(pod types.UID, now time.Time) Standing {
+// Status returns how the workload stands now. pod may be empty.
+func (w *Workload) Status(pod types.UID, now time.Time) Status {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c := w.count(now)
-	s := Standing{
+	s := Status{
 		Workload: w.state, Known: w.spec != nil && w.members != nil && w.podsErr == nil, Err: cmp.Or(w.podsErr, w.specErr),
 		Replicas: c.replicas, Ready: c.ready, Available: c.available, ReadySince: c.readySince, Reserved: w.isGoing(pod),
 		Departing: c.departing + 1, Starting: !c.startedAt.IsZero(), UnschedulableSince: c.unschedulableSince, ShortSince: w.shortSince,
