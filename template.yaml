@@ -493,6 +493,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeScalingActivities
                   - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
                   - elasticloadbalancing:DescribeInstanceHealth

@@ -40,8 +40,10 @@ type Shared struct {
 	// recentGroups is OwnGroups for answers that may be a moment old, and booting tells whether a node is on its way.
 	recentGroups *batch.Batcher[struct{}, []hook.Group]
 	booting      *batch.Batcher[struct{}, bool]
-	balancers    *balancer.Tracker
-	purger       *purge.Purger
+	// activityStarts has, for each group, when its instances began to leave.
+	activityStarts *batch.Batcher[string, map[string]time.Time]
+	balancers      *balancer.Tracker
+	purger         *purge.Purger
 
 	coordinatorPace, balancerPace change.Pace
 }
@@ -59,6 +61,7 @@ func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer,
 		balancers: balancer.NewTracker(ctx, log, clients.ELB, balancer.Scope{Cluster: settings.ClusterName, OwnOnly: settings.Balancers == config.ClusterBalancers}),
 		purger:    purge.New(ctx, clients.Purge),
 	}
+	s.activityStarts = batch.Recent(ctx, hookMaxAge, clients.Hooks.ActivityStarts)
 	s.recentGroups = batch.Recent(ctx, capacityMaxAge, s.OwnGroups.Get)
 	s.booting = batch.Recent(ctx, capacityMaxAge, func(ctx context.Context, none struct{}) (bool, error) {
 		groups, err := s.recentGroups.Get(ctx, none)

@@ -114,6 +114,21 @@ func (d *Departure) readHook(ctx context.Context) error {
 		d.options.KeepAlive.Shorten(h.Heartbeat)
 	}
 	d.update(func(o *observed) { o.hookRead, o.hookErr = err == nil, err })
+	if h != nil && r.Action.Began.IsZero() && time.Since(r.Admitted) > time.Minute {
+		return d.readStart(ctx, *h)
+	}
+	return err
+}
+
+// readStart finds out when an action began that was found without its event, since its global timeout counts from then.
+// Heartbeats may have kept it open for a long time before it had a record, as in an outage of S3.
+func (d *Departure) readStart(ctx context.Context, h hook.Hook) error {
+	action := d.Record().Action
+	starts, err := d.shared.activityStarts.Get(ctx, action.Group)
+	if began := starts[action.Instance]; !began.IsZero() {
+		d.write(func(r *record.Record) { r.ObserveStart(began, h) })
+		d.changed.Notify()
+	}
 	return err
 }
 

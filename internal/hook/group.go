@@ -3,6 +3,7 @@ package hook
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/tags"
 )
 
@@ -112,6 +114,29 @@ func (c Client) AddPool(ctx context.Context, g Group) error {
 		}
 	}
 	return nil
+}
+
+// mentionedInstance finds the instance in an activity's description, which is the only place that names it.
+var mentionedInstance = regexp.MustCompile(`\bi-[0-9a-f]+\b`)
+
+// ActivityStarts returns, by instance, when each of the group's scaling activities in progress began.
+func (c Client) ActivityStarts(ctx context.Context, group string) (map[string]time.Time, error) {
+	starts := map[string]time.Time{}
+	pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.API, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group})
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("describing the scaling activities of %s: %w", group, err)
+		}
+		for _, a := range page.Activities {
+			if a.EndTime != nil { // those in progress are listed first
+				return starts, nil
+			}
+			id := mentionedInstance.FindString(aws.ToString(a.Description))
+			starts[id] = change.Latest(starts[id], aws.ToTime(a.StartTime))
+		}
+	}
+	return starts, nil
 }
 
 // Hooks returns a group's hooks for the Client's transition, ours or not.

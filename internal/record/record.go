@@ -170,6 +170,12 @@ func (r *Record) ObserveHook(h hook.Hook) (warning string) {
 	return fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more", h.Heartbeat, hook.SafeTimeout)
 }
 
+// ObserveStart takes in when the action began. That can bring the global timeout forward, and never puts it off.
+func (r *Record) ObserveStart(began time.Time, h hook.Hook) {
+	r.Action.Began = began
+	r.Expires = change.Earliest(r.Expires, r.globalTimeout(h))
+}
+
 // IdleUntil returns when the last load balancer's delay ends, if the departure waits for nothing else. Otherwise it is zero.
 func (r Record) IdleUntil() (until time.Time) {
 	step := r.Report.Step(report.Balancers)

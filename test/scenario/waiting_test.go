@@ -19,6 +19,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -322,5 +323,25 @@ func TestAWaitThatCannotEndGetsFifteenMinutes(t *testing.T) {
 			assert.Equal(t, report.APIUnreachable, r.Step(report.Drain).Cause)
 			s.soonAfter(15*minute, s.completed(node), 2*minute)
 		})
+	})
+}
+
+func TestTheDeadlineCountsFromTheScaleInWhenItsEventIsLost(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.hookLasts(50 * minute)
+		node := s.nodes(2)[0]
+		node.AddPods(protected("ledger"))
+		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			if c.Service == "s3" && s.since(time.Now()) < 25*minute {
+				return cloud.Throttle(c)
+			}
+			return nil
+		})
+
+		node.ScaleIn()
+		s.await(node)
+
+		s.never(journal.Expired, "")
+		assert.Empty(t, node.Running())
 	})
 }

@@ -29,6 +29,8 @@ func (c *Cloud) autoscaling(r *request) (reply, *Fault) {
 		return result(r, struct {
 			Instances []xmlInstance `xml:"Instances>member"`
 		}{c.members(g, true)})
+	case "DescribeScalingActivities":
+		return c.describeActivities(r, g)
 	case "PutLifecycleHook":
 		return putHook(r, g)
 	case "DeleteLifecycleHook":
@@ -79,6 +81,25 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 		}
 	}
 	out.Groups, out.NextToken = page(out.Groups, r.form.Get("NextToken"), r.form.Get("MaxRecords"), 50)
+	return result(r, out)
+}
+
+// describeActivities has only the scale-ins that wait on a hook.
+func (c *Cloud) describeActivities(r *request, g *Group) (reply, *Fault) {
+	type activity struct {
+		Description string
+		StartTime   time.Time
+	}
+	var out struct {
+		Activities []activity `xml:"Activities>member"`
+		NextToken  string     `xml:",omitempty"`
+	}
+	for _, id := range slices.Sorted(maps.Keys(c.instances)) {
+		if i := c.instances[id]; i.Group == g.Name && len(i.actions) > 0 && !i.launching {
+			out.Activities = append(out.Activities, activity{"Terminating EC2 instance: " + id, i.left})
+		}
+	}
+	out.Activities, out.NextToken = page(out.Activities, r.form.Get("NextToken"), r.form.Get("MaxRecords"), 100)
 	return result(r, out)
 }
 

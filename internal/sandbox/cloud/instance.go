@@ -3,6 +3,7 @@ package cloud
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
@@ -25,6 +26,8 @@ type Instance struct {
 	dead      bool
 	lifecycle string
 	actions   map[string]*action
+	// left is when it last began to leave its group.
+	left time.Time
 	// destination is where it goes once its hooks are done.
 	destination string
 	// launching means that those are launch hooks.

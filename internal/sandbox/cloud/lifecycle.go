@@ -127,6 +127,7 @@ func (c *Cloud) ReplaceRootVolume(id, token string) (notifications []Notificatio
 // begin starts an instance's way out of its group, and gives up its launch if that is not over.
 func (c *Cloud) begin(i *Instance, token string, n Notification) []Notification {
 	c.journal.Add(journal.ScaledIn, i.ID, "")
+	i.left = time.Now().UTC()
 	if i.launching {
 		i.launching = false
 		clear(i.actions)

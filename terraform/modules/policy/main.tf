@@ -51,6 +51,7 @@ locals {
       Action = [
         "autoscaling:DescribeAutoScalingGroups",
         "autoscaling:DescribeLifecycleHooks",
+        "autoscaling:DescribeScalingActivities",
         "autoscaling:DescribeWarmPool",
         "ec2:DescribeInstances",
         "elasticloadbalancing:DescribeInstanceHealth",

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/realnodes"
 )
 
@@ -166,17 +167,11 @@ func (s *stage) checkWhole() error {
 		return fmt.Errorf("there are %d pods, not %d", len(pods), s.app.replicas())
 	}
 	for _, pod := range pods {
-		if !isReady(&pod) || pod.DeletionTimestamp != nil || metav1.GetControllerOf(&pod) == nil {
+		if !sandbox.IsReady(&pod) || pod.DeletionTimestamp != nil || metav1.GetControllerOf(&pod) == nil {
 			return fmt.Errorf("the pod %s is unready, terminating or without an owner: %v", pod.Name, &pod)
 		}
 	}
 	return nil
-}
-
-func isReady(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
 }
 
 // awaitEveryPod waits until each of the app's pods has answered at an address.

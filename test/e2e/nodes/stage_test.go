@@ -111,7 +111,7 @@ func (s *stage) journalPods() {
 				owned := metav1.GetControllerOf(pod) != nil
 				terminating := pod.DeletionTimestamp != nil
 				state := fmt.Sprintf("%s on %q: %s ready=%t owned=%t terminating=%t",
-					e.Type, pod.Spec.NodeName, pod.Status.Phase, isReady(pod), owned, terminating)
+					e.Type, pod.Spec.NodeName, pod.Status.Phase, sandbox.IsReady(pod), owned, terminating)
 				s.Journal.Add(podEvent, pod.Name, state)
 			}
 		}
