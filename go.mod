@@ -23,7 +23,6 @@ require (
 	github.com/caarlos0/env/v11 v11.4.2
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
-	github.com/tdewolff/parse/v2 v2.8.16
 	github.com/vishvananda/netlink v1.3.1
 	github.com/yuin/goldmark v1.8.8
 	go.yaml.in/yaml/v3 v3.0.5

@@ -612,9 +612,6 @@ Resources:
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/lease.json
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/standby.json
-                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               # Which cluster the bucket belongs to, what outlasts a departure, and what saves the next invocation calls.
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
@@ -628,6 +625,11 @@ Resources:
                   - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/cache/*
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+              - Effect: Allow
+                Action: s3:GetObject
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/holds/*
+                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               - Effect: Allow
                 Action: s3:PutObject
                 Resource:
@@ -879,6 +881,26 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  StuckInstanceAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-stuck-instance
+      AlarmDescription: Instances are only being kept alive, since the bucket fails or a departure keeps crashing the function. See stuck-instance in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: InstancesStuck
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   # An instance refresh refuses to start on an alarm that lacks data, so missing data must count as good.
   ForcedPodAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1007,6 +1029,7 @@ Resources:
               "${FailedDepartureAlarm.Arn}",
               "${BlockedDrainAlarm.Arn}",
               "${StalledDrainAlarm.Arn}",
+              "${StuckInstanceAlarm.Arn}",
               "${ForcedPodAlarm.Arn}",
               "${GroupWithoutHookAlarm.Arn}",
               "${TickStoppedAlarm.Arn}",

@@ -10,9 +10,13 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/controller"
+	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/event"
-	"github.com/offramp/offramp/internal/hook"
-	"github.com/offramp/offramp/internal/worker"
+	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/operator"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/store"
 )
 
 // longestInvocation is Lambda's limit.
@@ -34,44 +38,54 @@ func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) 
 	if err != nil {
 		return Response{}, fmt.Errorf("malformed event: %w", err)
 	}
-	ctx, cancel := sensible(ctx)
+	ctx, cancel := withLambdaDeadline(ctx)
 	defer cancel()
-	w, done := h.worker(ctx)
+	shared, done := h.share(ctx)
 	defer done()
 	if h.local {
-		w.Log.Info("acting on " + h.whereabouts())
+		shared.Log.Info("acting on " + h.whereabouts())
 	}
 	if len(e.Messages) == 1 && e.Messages[0].Request != nil {
-		return h.answer(ctx, w, *e.Messages[0].Request)
+		return h.answer(ctx, shared, *e.Messages[0].Request)
+	}
+
+	c := &controller.Controller{Shared: shared, Store: h.bucket, Metrics: h.metrics}
+	if h.worksAlone() {
+		c.Store = store.InMemory()
+	}
+	var events []record.Event
+	for _, m := range e.Messages {
+		events = append(events, m.Events()...)
 	}
 	tick := slices.ContainsFunc(e.Messages, func(m event.Message) bool { return m.Tick })
-	if tick {
-		defer w.Tick(ctx)()
-	}
-	var actions []hook.Action
-	for _, m := range e.Messages {
-		if m.Action != nil {
-			actions = append(actions, *m.Action)
-		}
-	}
-	launches := h.startLaunches(ctx, w, e, tick)
-	awaitNotices := startNotices(ctx, w, e.Messages, tick)
-	var result *worker.Result
-	switch h.settings.Mode {
-	case config.DryRun:
-		result = w.DryRun(ctx, actions)
-	case config.Observe:
-		result = w.Observe(ctx, actions, tick)
-	default:
-		result = w.Work(ctx, actions, tick)
-	}
-	awaitNotices()
-	return respond(w.Log, e, result, launches(), h.settings.Mode == config.Act)
+	return respond(shared.Log, e, c.Run(ctx, events, tick), h.settings.Mode == config.Act)
 }
 
-// sensible returns a context with a deadline that Lambda could have set. Emulators
+// Operator acts by hand, on the caller's own credentials, until done is called.
+func (h *Handler) Operator(ctx context.Context) (o operator.Operator, done func()) {
+	o.Shared, done = h.share(ctx)
+	if h.settings.StateBucket != "" {
+		o.Bucket = h.bucket
+	}
+	o.Log.Info("acting on " + h.whereabouts())
+	return o, done
+}
+
+// share returns what the work of one invocation shares. That outlasts ctx, so
+// that the work can be handed over in good order, and ends with done.
+func (h *Handler) share(ctx context.Context) (shared *departure.Shared, done func()) {
+	log := h.logger(ctx)
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	observer := notify.NewObserver(ctx, log, h.sinks(ctx, log)...)
+	return departure.NewShared(ctx, log, observer, h.settings, h.clients), func() {
+		cancel()
+		observer.Close()
+	}
+}
+
+// withLambdaDeadline returns a context with a deadline that Lambda could have set. Emulators
 // have given one in the past, none, and one decades away.
-func sensible(parent context.Context) (context.Context, context.CancelFunc) {
+func withLambdaDeadline(parent context.Context) (context.Context, context.CancelFunc) {
 	deadline, _ := parent.Deadline()
 	if left := time.Until(deadline); left <= 0 || left > longestInvocation {
 		deadline = time.Now().Add(longestInvocation)

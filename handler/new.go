@@ -36,8 +36,9 @@ import (
 // requestTimeout bounds one try of a call to AWS. The SDK has no bound of its own.
 const requestTimeout = 10 * time.Second
 
-// idleConnections are kept open to each of AWS's services. With the SDK's ten, a large scale-in would spend its CPU on TLS handshakes.
-const idleConnections = 128
+// connections is how many may be open to each of AWS's services, and are kept open. Lambda allows 1,024 descriptors,
+// and with the SDK's ten idle ones, a large scale-in would spend its CPU on TLS handshakes.
+const connections = 64
 
 // Options are a Handler's surroundings.
 type Options struct {
@@ -64,7 +65,7 @@ type Options struct {
 type Handler struct {
 	settings config.Settings
 	clients  clients.Clients
-	store    *store.Store
+	bucket   *store.Store
 	aws      aws.Config
 	log      *slog.Logger
 	metrics  *metrics.Emitter
@@ -99,30 +100,29 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 	if secret := settings.ManagementKubeconfigSecret; secret != "" {
 		management = &kube.Access{Cluster: settings.ClusterName, Secret: secret, AWS: cfg, Transport: o.KubeTransport}
 	}
-	bucket := store.New(cfg, settings.StateBucket, settings.ClusterName)
-	var records *store.Store
-	local := o.Local || config.UnderSAMLocal(o.Environ)
-	if settings.StateBucket != "" && !local {
-		records = &bucket
-	}
+	h := &Handler{settings: settings, aws: cfg, log: o.Log, local: o.Local || config.UnderSAMLocal(o.Environ)}
+	h.bucket = store.New(cfg, settings.StateBucket, settings.ClusterName)
+	h.metrics = metrics.New(o.Metrics, settings.ClusterName)
 	elb := balancer.NewAPIs(cfg, settings.ELBRate)
-	if records != nil && settings.Mode != config.DryRun {
-		elb.TagCache = func(kind string) balancer.TagCache { return store.NewCache[balancer.KnownTags](bucket, kind+"-tags") }
+	if !h.worksAlone() && settings.Mode != config.DryRun {
+		elb.TagCache = func(kind string) balancer.TagCache { return store.NewCache[balancer.KnownTags](h.bucket, kind+"-tags") }
 	}
-	emitter := metrics.New(o.Metrics, settings.ClusterName)
-	h := &Handler{settings: settings, store: records, local: local, aws: cfg, log: o.Log, metrics: emitter, clients: clients.Clients{
+	h.clients = clients.Clients{
 		Hooks:   hook.NewClient(cfg, settings.ClusterName, settings.HookName),
 		EC2:     ec2.NewFromConfig(cfg),
 		ELB:     elb,
 		Cluster: cluster, Management: management,
 		Purge: purge.Config{
 			SSM: ssm.NewFromConfig(cfg), Document: settings.RoutePurgeDocument, Timeout: settings.PurgeTimeout,
-			Path: settings.RoutePurgePath, Binaries: o.Binaries, S3: bucket.S3, Bucket: bucket.Bucket,
+			Path: settings.RoutePurgePath, Binaries: o.Binaries, S3: store.NewS3Client(cfg), Bucket: settings.StateBucket,
 		},
-	}}
+	}
 	h.addNotifiers(o.WebhookTransport)
 	return h, nil
 }
+
+// worksAlone reports whether each invocation keeps its records in memory, so that no other can take over.
+func (h *Handler) worksAlone() bool { return h.local || h.settings.StateBucket == "" }
 
 func (o *Options) fillIn(ctx context.Context) error {
 	if o.Log == nil {
@@ -151,7 +151,9 @@ func (o *Options) fillIn(ctx context.Context) error {
 	}
 	if client, ok := o.AWS.HTTPClient.(*awshttp.BuildableClient); ok {
 		o.AWS.HTTPClient = client.WithTimeout(requestTimeout).WithTransportOptions(func(t *http.Transport) {
-			t.MaxIdleConnsPerHost, t.MaxIdleConns = idleConnections, 0
+			t.MaxConnsPerHost = connections
+			t.MaxIdleConnsPerHost = connections
+			t.MaxIdleConns = 0
 		})
 	}
 	return nil

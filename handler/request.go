@@ -5,32 +5,34 @@ import (
 	"errors"
 	"time"
 
+	"github.com/offramp/offramp/internal/check"
+	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/event"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
-	"github.com/offramp/offramp/internal/worker"
 )
 
 // planTimeout bounds how long an operator waits for a plan, which takes reading every load balancer of the VPC.
 const planTimeout = 4 * time.Minute
 
 // answer serves an operator's request.
-func (h *Handler) answer(ctx context.Context, w *worker.Worker, r event.Request) (Response, error) {
-	if r.Command == event.Check {
-		findings, err := h.check(ctx)
-		return Response{Findings: findings}, err
+func (h *Handler) answer(ctx context.Context, shared *departure.Shared, r event.Request) (Response, error) {
+	if r.Command == event.Check { // whatever is wrong is a finding, so it fails only if it is interrupted
+		return Response{Findings: check.Run(ctx, h.settings, h.clients, h.bucket, h.aws.Region)}, ctx.Err()
 	}
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
-	id, err := w.ResolveOwn(ctx, r.Target)
+	o := operator.Operator{Shared: shared}
+	id, err := o.ResolveOwn(ctx, r.Target)
 	switch {
-	case r.Command == event.Resolve && errors.As(err, new(worker.UnknownError)):
+	case r.Command == event.Resolve && errors.As(err, new(operator.UnknownError)):
 		return Response{Ignored: []string{err.Error()}}, nil
 	case err != nil:
 		return Response{}, err
 	case r.Command == event.Resolve:
 		return Response{Instance: id}, nil
 	}
-	plan, err := w.Plan(ctx, id)
+	plan, err := o.Plan(ctx, id)
 	if err != nil {
 		return Response{}, err
 	}

@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +10,11 @@ import (
 	"github.com/aws/aws-lambda-go/events"
 
 	"github.com/offramp/offramp/internal/check"
+	"github.com/offramp/offramp/internal/controller"
 	"github.com/offramp/offramp/internal/event"
 	"github.com/offramp/offramp/internal/launch"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
-	"github.com/offramp/offramp/internal/worker"
 )
 
 // maxLines is how many of an event's messages of one kind are told one by one, in the log and in the response.
@@ -41,26 +43,20 @@ type Response struct {
 	BatchItemFailures []events.SQSBatchItemFailure `json:"batchItemFailures,omitzero"`
 }
 
-func respond(log *slog.Logger, e event.Event, result *worker.Result, launches launch.Result, queues bool) (Response, error) {
-	response, failures := Response{Departures: result.Reports, Launches: launches.Ended[:min(len(launches.Ended), maxLines)], Plans: result.Plans, Omitted: result.Omitted}, []events.SQSBatchItemFailure{}
+func respond(log *slog.Logger, e event.Event, result *controller.Result, queues bool) (Response, error) {
+	response := Response{Departures: result.Reports, Plans: result.Plans, Omitted: result.Omitted}
+	response.Launches = result.Launches[:min(len(result.Launches), maxLines)]
+	failures := []events.SQSBatchItemFailure{}
 	var errs []error
 	for _, m := range e.Messages {
-		instance, ended := "", false
-		switch {
-		case m.Action != nil:
-			instance = m.Action.Instance
-			ended, m.Ignored, m.Err = result.Of(*m.Action)
-		case m.Launch != nil:
-			instance = m.Launch.Instance
-			ended, m.Ignored, m.Err = launches.Of(*m.Launch)
-		}
+		m, queued := settle(m, result)
 		switch {
 		case m.Ignored != "":
 			response.Ignored = append(response.Ignored, m.Ignored)
 		case m.Err != nil:
 			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, m.Err)
-		case queues && instance != "" && !ended:
-			response.Queued = append(response.Queued, instance)
+		case queues && queued:
+			response.Queued = append(response.Queued, m.Events()[0].Instance)
 		}
 	}
 
@@ -75,6 +71,23 @@ func respond(log *slog.Logger, e event.Event, result *worker.Result, launches la
 		return Response{BatchItemFailures: failures}, nil
 	}
 	return response, errors.Join(errs...)
+}
+
+// settle notes in a message what has become of its events. It is ignored only if all of them are.
+// queued means that another invocation will see its instance through.
+func settle(m event.Message, result *controller.Result) (_ event.Message, queued bool) {
+	served := false
+	for _, e := range m.Events() {
+		ended, ignored, err := result.Of(e)
+		m.Ignored = cmp.Or(m.Ignored, ignored)
+		m.Err = cmp.Or(m.Err, err)
+		served = served || ignored == ""
+		queued = !ended && e.Kind() != record.KindNotice
+	}
+	if served {
+		m.Ignored = ""
+	}
+	return m, queued
 }
 
 // logSome writes a line for each of the first values, and one for all the rest. It returns how many those are.

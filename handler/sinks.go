@@ -13,8 +13,8 @@ import (
 // addNotifiers makes the clients of the webhook and of the event bus, if the settings name them.
 func (h *Handler) addNotifiers(transport http.RoundTripper) {
 	options := notify.Options{Cluster: h.settings.ClusterName, Failed: h.metrics.NotificationFailed}
-	if h.store != nil {
-		options.Store = func(name string) notify.LedgerStore { return store.NewCache[notify.Delivered](*h.store, name) }
+	if !h.worksAlone() {
+		options.Store = func(name string) notify.LedgerStore { return store.NewCache[notify.Delivered](h.bucket, name) }
 	}
 	if bus := h.settings.EventBus; bus != "" {
 		h.clients.Bus = notify.NewBus(h.aws, bus)

@@ -40,6 +40,13 @@ locals {
       datapoints = 1
       threshold  = 420
     }
+    stuck-instance = {
+      summary    = "Instances are only being kept alive, since the bucket fails or a departure keeps crashing the function."
+      metric     = "InstancesStuck"
+      statistic  = "Maximum"
+      periods    = 5
+      datapoints = 3
+    }
     # An instance refresh refuses to start on an alarm that lacks data, so missing data must count as good.
     forced-pod = {
       summary    = "A pod was deleted past its PodDisruptionBudget or annotation."

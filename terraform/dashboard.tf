@@ -24,7 +24,7 @@ locals {
     height = 3
     properties = {
       title  = "Alarms"
-      alarms = [for name in ["failed-departure", "blocked-drain", "stalled-drain", "forced-pod", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
+      alarms = [for name in ["failed-departure", "blocked-drain", "stalled-drain", "stuck-instance", "forced-pod", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
     }
   }
 

@@ -11,19 +11,19 @@ import (
 )
 
 // records finds the deployment, and the bucket that holds its records.
-func (g *globals) records(ctx context.Context) (deployment, store.Store, error) {
+func (g *globals) records(ctx context.Context) (deployment, *store.Store, error) {
 	d, err := g.deployment(ctx)
 	if err != nil {
-		return d, store.Store{}, err
+		return d, nil, err
 	}
 	bucket, err := d.store(ctx)
 	return d, bucket, err
 }
 
 // store reaches the function's bucket on the operator's own credentials.
-func (d deployment) store(ctx context.Context) (store.Store, error) {
+func (d deployment) store(ctx context.Context) (*store.Store, error) {
 	if d.settings.StateBucket == "" {
-		return store.Store{}, errors.New("STATE_BUCKET is not set, so no departure is recorded")
+		return nil, errors.New("STATE_BUCKET is not set, so no departure is recorded")
 	}
 	bucket := store.New(d.aws, d.settings.StateBucket, d.settings.ClusterName)
 	return bucket, bucket.CheckOwner(ctx)

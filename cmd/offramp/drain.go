@@ -11,12 +11,13 @@ import (
 
 	"github.com/offramp/offramp/handler"
 	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 )
 
 func newDrain(g *globals) *cobra.Command {
 	var undo, dryRun bool
-	var options handler.DrainOptions
+	var options operator.DrainOptions
 	var kubeconfig string
 	cmd := &cobra.Command{
 		Use:   "drain INSTANCE|NODE",
@@ -34,16 +35,18 @@ func newDrain(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			instance, err := h.Resolve(cmd.Context(), args[0])
+			o, done := h.Operator(cmd.Context())
+			defer done()
+			instance, err := o.Resolve(cmd.Context(), args[0])
 			switch {
 			case err != nil:
 				return err
 			case undo:
-				return undoDrain(cmd, g, h, d.heading(), instance)
+				return undoDrain(cmd, g, o, d.heading(), instance)
 			case dryRun:
-				return planDrain(cmd, g, h, d.heading(), instance, options)
+				return planDrain(cmd, g, o, d.heading(), instance, options)
 			}
-			return runDrain(cmd, g, h, instance, options)
+			return runDrain(cmd, g, o, instance, options)
 		},
 	}
 	cmd.Flags().BoolVar(&undo, "undo", false, "take offramp's cordon, taint and label off again")
@@ -61,8 +64,8 @@ func newDrain(g *globals) *cobra.Command {
 	return cmd
 }
 
-func planDrain(cmd *cobra.Command, g *globals, h *handler.Handler, heading, instance string, options handler.DrainOptions) error {
-	switch plan, err := h.PlanDrain(cmd.Context(), instance, options); {
+func planDrain(cmd *cobra.Command, g *globals, o operator.Operator, heading, instance string, options operator.DrainOptions) error {
+	switch plan, err := o.PlanDrain(cmd.Context(), instance, options); {
 	case err != nil:
 		return err
 	case g.json():
@@ -72,8 +75,8 @@ func planDrain(cmd *cobra.Command, g *globals, h *handler.Handler, heading, inst
 	}
 }
 
-func runDrain(cmd *cobra.Command, g *globals, h *handler.Handler, instance string, options handler.DrainOptions) error {
-	r, err := h.DrainWith(cmd.Context(), instance, options)
+func runDrain(cmd *cobra.Command, g *globals, o operator.Operator, instance string, options operator.DrainOptions) error {
+	r, err := o.Drain(cmd.Context(), instance, options)
 	if err != nil && r.Instance != "" {
 		return fmt.Errorf("stopped half-way; run it again to go on, or with --undo to go back: %w", err)
 	}
@@ -87,7 +90,7 @@ func runDrain(cmd *cobra.Command, g *globals, h *handler.Handler, instance strin
 }
 
 // whatIsLeft says what keeps a node that was drained by hand from being ready to go.
-func whatIsLeft(r report.Report, options handler.DrainOptions) (left []string) {
+func whatIsLeft(r report.Report, options operator.DrainOptions) (left []string) {
 	held := slices.ContainsFunc(r.Steps, func(s report.Step) bool { return s.Cause == report.Held })
 	for _, s := range r.Steps {
 		if s.Status.Bad() {
@@ -103,8 +106,8 @@ func whatIsLeft(r report.Report, options handler.DrainOptions) (left []string) {
 	return left
 }
 
-func undoDrain(cmd *cobra.Command, g *globals, h *handler.Handler, heading, instance string) error {
-	removed, err := h.Undo(cmd.Context(), instance)
+func undoDrain(cmd *cobra.Command, g *globals, o operator.Operator, heading, instance string) error {
+	removed, err := o.Undo(cmd.Context(), instance)
 	if err != nil {
 		return err
 	}

@@ -55,7 +55,7 @@ type past struct {
 }
 
 // readPast reads only an instance's own objects, which their names tell. For a Node it has to read all.
-func readPast(cmd *cobra.Command, d deployment, bucket store.Store, since lookback, args []string) (p past, err error) {
+func readPast(cmd *cobra.Command, d deployment, bucket *store.Store, since lookback, args []string) (p past, err error) {
 	instance := strings.ToLower(strings.TrimSpace(strings.Join(args, "")))
 	if !hook.InstanceID.MatchString(instance) {
 		instance = ""

@@ -128,7 +128,7 @@ func (o reportOptions) stored(cmd *cobra.Command, g *globals, args []string) (de
 		return departures{}, err
 	}
 	// In this order, a record that is archived meanwhile is seen twice, and not never.
-	active, err := bucket.Underway(cmd.Context())
+	active, err := bucket.Underway(cmd.Context(), record.KindTerminate)
 	if err != nil {
 		return departures{}, err
 	}

@@ -71,8 +71,8 @@ type standing struct {
 }
 
 func standingOf(r record.Record) standing {
-	d := standing{Report: r.Report.Shown(), Admitted: r.Admitted, Expires: r.Expires, Interrupted: r.Action.Interrupted, Held: r.Held, Waiting: r.Waiting()}
-	if r.AwaitsDrainTurn() {
+	d := standing{Report: r.Report.Shown(), Admitted: r.Admitted, Expires: r.Expires, Interrupted: r.Action.Interrupted, Held: r.Held, Waiting: r.AwaitsDrainSlot()}
+	if r.AwaitsDrainSlot() {
 		d.MaxDrains = r.Policy.MaxDrains
 	}
 	return d
@@ -85,7 +85,7 @@ type statusReader struct {
 	find  func(context.Context) (deployment, error)
 
 	found  *deployment
-	bucket store.Store
+	bucket *store.Store
 	last   snapshot
 	readAt time.Time
 
@@ -134,11 +134,11 @@ func (r *statusReader) readAfresh(ctx context.Context) (s snapshot, err error) {
 
 func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 	// In this order, an event that is admitted meanwhile is seen as a record.
-	survey, err := r.bucket.Active(ctx)
+	listing, err := r.bucket.Active(ctx)
 	if err != nil {
 		return err
 	}
-	active, err := r.bucket.Underway(ctx)
+	active, err := r.bucket.Underway(ctx, record.KindTerminate)
 	if err != nil {
 		return err
 	}
@@ -153,8 +153,8 @@ func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 			s.Departures = append(s.Departures, d)
 		}
 	}
-	for _, event := range survey.Events {
-		if id := event.Instance(); !known[id] && isAbout(report.Report{Instance: id}, r.args) {
+	for _, event := range listing.Events {
+		if id := event.Instance(); event.Kind().IsDeparture() && !known[id] && isAbout(report.Report{Instance: id}, r.args) {
 			known[id], s.Queued = true, append(s.Queued, id)
 		}
 	}

@@ -23,7 +23,7 @@ const resolveTimeout = 15 * time.Second
 // steering is the state that hold and release act on.
 type steering struct {
 	deployment
-	bucket store.Store
+	bucket *store.Store
 	stderr io.Writer
 	// target is an instance, or store.All. confirmed means that it is known to be the cluster's.
 	target    string
@@ -91,7 +91,7 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 	if s.deployment, s.bucket, err = g.records(ctx); err != nil {
 		return s, err
 	}
-	active, err := s.bucket.Underway(ctx)
+	active, err := s.bucket.Underway(ctx, record.KindTerminate)
 	if s.records = active.Records; err != nil || len(args) == 0 {
 		return s, err
 	}

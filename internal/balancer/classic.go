@@ -18,8 +18,7 @@ import (
 type classic struct{ read, write *elb.Client }
 
 func newClassic(read, write aws.Config) classic {
-	quick := func(o *elb.Options) { o.Protocol = quickProtocol{o.Protocol} }
-	return classic{elb.NewFromConfig(read, quick), elb.NewFromConfig(write, quick)}
+	return classic{elb.NewFromConfig(read), elb.NewFromConfig(write)}
 }
 
 func (c classic) list(ctx context.Context) (all []info, err error) {

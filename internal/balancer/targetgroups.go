@@ -22,8 +22,7 @@ const defaultDelay = 300 * time.Second
 type targetGroups struct{ read, write *elbv2.Client }
 
 func newTargetGroups(read, write aws.Config) targetGroups {
-	quick := func(o *elbv2.Options) { o.Protocol = quickProtocol{o.Protocol} }
-	return targetGroups{elbv2.NewFromConfig(read, quick), elbv2.NewFromConfig(write)}
+	return targetGroups{elbv2.NewFromConfig(read), elbv2.NewFromConfig(write)}
 }
 
 func (g targetGroups) list(ctx context.Context) (all []info, err error) {

@@ -17,12 +17,12 @@ type Pace struct{ loops atomic.Int32 }
 func (p *Pace) Loops() int { return int(p.loops.Load()) }
 
 // Join counts a loop until leave is called. The loop calls rest before each pass.
-// Each loop beyond the first few adds restPerLoop to the time between its passes.
-func (p *Pace) Join(restPerLoop time.Duration) (rest func(context.Context), leave func()) {
+// Each loop beyond the first few adds perLoop to the time between its passes.
+func (p *Pace) Join() (rest func(ctx context.Context, perLoop time.Duration), leave func()) {
 	p.loops.Add(1)
 	var last time.Time
-	return func(ctx context.Context) {
-		if next := last.Add(time.Duration(p.Loops()-freeLoops) * restPerLoop); time.Now().Before(next) {
+	return func(ctx context.Context, perLoop time.Duration) {
+		if next := last.Add(time.Duration(p.Loops()-freeLoops) * perLoop); time.Now().Before(next) {
 			Wait(ctx, nil, next)
 		}
 		last = time.Now()

@@ -22,7 +22,7 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, err := c.store.S3.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: new("active/"), MaxKeys: new(int32(1))})
+	_, err := c.Purge.S3.ListObjectsV2(ctx, &s3.ListObjectsV2Input{Bucket: &bucket, Prefix: new("active/"), MaxKeys: new(int32(1))})
 	if awserr.Is(err, "NoSuchBucket", "PermanentRedirect") {
 		return one(Failed, "there is no bucket "+bucket+" in "+c.region, "Create it, or correct STATE_BUCKET.")
 	} else if err != nil {
@@ -30,8 +30,10 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 	}
 	err = c.store.CheckOwner(ctx)
 	if foreign, ok := errors.AsType[*store.ForeignError](err); ok {
-		return one(Failed, fmt.Sprintf("the bucket %s belongs to the cluster %q, so departures of %q are not recorded and can't be held", bucket, foreign.Owner, foreign.Cluster),
+		return one(Failed, fmt.Sprintf("the bucket %s belongs to the cluster %q, so departures of %q wait until their hooks time out", bucket, foreign.Owner, foreign.Cluster),
 			"Give each cluster a bucket of its own. If the other no longer uses this one, delete its "+store.OwnerKey+".")
+	} else if err != nil {
+		return c.failure(err)
 	}
 
 	type probe struct {
@@ -46,6 +48,7 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 		{record, c.get, false}, {record, c.put, true}, {record, c.delete, false},
 		{lease, c.get, false}, {lease, c.put, true}, {lease, c.delete, false},
 	}
+	probes = append(probes, probe{"holds/check", c.get, false}, probe{"state.json", c.get, false}, probe{"state.json", c.put, true})
 	if c.Purge.Document != "" && c.Purge.Path == "" {
 		probes = append(probes, probe{binary, c.get, false}, probe{binary, c.put, true})
 	}
@@ -64,7 +67,7 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 }
 
 func (c *checker) get(ctx context.Context, key string) error {
-	out, err := c.store.S3.GetObject(ctx, &s3.GetObjectInput{Bucket: &c.settings.StateBucket, Key: &key})
+	out, err := c.Purge.S3.GetObject(ctx, &s3.GetObjectInput{Bucket: &c.settings.StateBucket, Key: &key})
 	if err != nil {
 		return err
 	}
@@ -72,11 +75,11 @@ func (c *checker) get(ctx context.Context, key string) error {
 }
 
 func (c *checker) put(ctx context.Context, key string) error {
-	_, err := c.store.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: &c.settings.StateBucket, Key: &key, Body: strings.NewReader(""), IfMatch: new(noETag)})
+	_, err := c.Purge.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: &c.settings.StateBucket, Key: &key, Body: strings.NewReader(""), IfMatch: new(noETag)})
 	return err
 }
 
 func (c *checker) delete(ctx context.Context, key string) error {
-	_, err := c.store.S3.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &c.settings.StateBucket, Key: &key, IfMatch: new(noETag)})
+	_, err := c.Purge.S3.DeleteObject(ctx, &s3.DeleteObjectInput{Bucket: &c.settings.StateBucket, Key: &key, IfMatch: new(noETag)})
 	return err
 }

@@ -45,7 +45,7 @@ type Finding struct {
 
 type checker struct {
 	clients.Clients
-	store    store.Store
+	store    *store.Store
 	settings config.Settings
 	region   string
 	// groups and instances are read once, for all the looks that need them.
@@ -54,7 +54,7 @@ type checker struct {
 }
 
 // Run takes every look at once, and returns the findings in a fixed order.
-func Run(ctx context.Context, settings config.Settings, clients clients.Clients, bucket store.Store, region string) []Finding {
+func Run(ctx context.Context, settings config.Settings, clients clients.Clients, bucket *store.Store, region string) []Finding {
 	c := &checker{Clients: clients, store: bucket, settings: settings, region: region}
 	c.groups = begin(func() ([]hook.Group, error) {
 		groups, err := briefly(ctx, c.Hooks.Groups)

@@ -17,8 +17,8 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// right is one verb of an RBAC rule. An empty namespace means all of them.
-type right struct{ verb, group, resource, namespace string }
+// right is one verb of an RBAC rule.
+type right struct{ verb, group, resource string }
 
 func rule(group, resource string, verbs ...string) (rights []right) {
 	for _, verb := range verbs {
@@ -44,37 +44,20 @@ var (
 		rule("", "services", "list", "watch"),
 		rule("storage.k8s.io", "volumeattachments", "list", "watch"),
 		rule("", "persistentvolumeclaims", "get"),
+		rule("", "pods/status", "patch"),
+		rule("", "namespaces", "list", "watch"),
 		rule("apps", "deployments", "get"),
 		rule("apps", "replicasets", "get"),
 		rule("apps", "statefulsets", "get"),
 		rule("elbv2.k8s.aws", "targetgroupbindings", "list"),
 		machineGrant.rights,
-		[]right{{verb: "create", resource: "events", namespace: metav1.NamespaceDefault}},
+		rule("", "events", "create"),
 	)}
 )
-
-// laterGrants are the parts of rbac.yaml that the first release did not have. Departures work without them, at a cost.
-var laterGrants = []struct {
-	rights []right
-	cost   string
-}{
-	{rule("", "pods/status", "patch"), "no pod is replaced or leaves its Services before it stops, and a Job counts a pod that is forced as failed"},
-	{rule("", "namespaces", "list", "watch"), "offramp's annotations on a namespace have no effect"},
-	{rule("", "events", "create"), "pods get no Events"},
-}
 
 func (c *checker) cluster(ctx context.Context) []Finding {
 	onEKS := begin(func() (eksAccess, error) { return c.describeEKS(ctx) })
 	findings, err := review(ctx, c.Cluster, baseGrant)
-	for _, later := range laterGrants {
-		if err != nil || findings[0].Status != OK {
-			break
-		}
-		var more []Finding
-		if more, err = review(ctx, c.Cluster, grant{baseGrant.file, later.rights}); err == nil && more[0].Status != OK {
-			findings = append(findings, one(Warning, more[0].Detail+", so "+later.cost, "Run: kubectl apply -f rbac.yaml")...)
-		}
-	}
 	if err == nil && c.settings.DeleteNode {
 		var more []Finding
 		more, err = review(ctx, c.Cluster, deleteGrant)
@@ -120,7 +103,7 @@ func review(ctx context.Context, access *kube.Access, g grant) ([]Finding, error
 	for _, r := range g.rights {
 		resource, subresource, _ := strings.Cut(r.resource, "/")
 		question := &authorizationv1.SelfSubjectAccessReview{Spec: authorizationv1.SelfSubjectAccessReviewSpec{
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.group, Resource: resource, Subresource: subresource, Namespace: r.namespace},
+			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.group, Resource: resource, Subresource: subresource},
 		}}
 		answer, err := briefly(ctx, func(ctx context.Context) (answer *authorizationv1.SelfSubjectAccessReview, err error) {
 			err = access.Do(ctx, func(client *kube.Client) (err error) {

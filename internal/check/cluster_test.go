@@ -3,7 +3,6 @@ package check
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -14,12 +13,7 @@ import (
 )
 
 func TestTheRightsAskedAboutAreThoseOfTheManifests(t *testing.T) {
-	// The right that the first release had in one namespace is now granted in all.
-	all := slices.DeleteFunc(slices.Clone(baseGrant.rights), func(r right) bool { return r.namespace != "" })
-	for _, later := range laterGrants {
-		all = append(all, later.rights...)
-	}
-	for _, g := range []grant{{baseGrant.file, all}, deleteGrant, machineGrant} {
+	for _, g := range []grant{baseGrant, deleteGrant, machineGrant} {
 		manifest, err := os.ReadFile(filepath.Join("../..", g.file))
 		require.NoError(t, err)
 		var granted []right
@@ -30,7 +24,7 @@ func TestTheRightsAskedAboutAreThoseOfTheManifests(t *testing.T) {
 				for _, group := range r.APIGroups {
 					for _, resource := range r.Resources {
 						for _, verb := range r.Verbs {
-							granted = append(granted, right{verb, group, resource, role.Namespace})
+							granted = append(granted, right{verb, group, resource})
 						}
 					}
 				}

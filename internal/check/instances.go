@@ -30,7 +30,7 @@ func (c *checker) describeInstances(ctx context.Context) ([]instance.Instance, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	directory, all := instance.NewDirectory(ctx, c.EC2), make([]instance.Instance, len(ids))
+	directory, all := instance.NewDirectory(ctx, c.EC2, c.settings.ClusterName), make([]instance.Instance, len(ids))
 	var gets errgroup.Group
 	for i, id := range ids {
 		gets.Go(func() (err error) {

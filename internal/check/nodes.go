@@ -3,10 +3,9 @@ package check
 import (
 	"context"
 	"errors"
-	"log/slog"
 
-	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -25,12 +24,12 @@ func (c *checker) nodes(ctx context.Context) (findings []Finding) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*patience)
 	defer cancel()
-	cluster := drain.NewCluster(ctx, slog.New(slog.DiscardHandler), c.Cluster, instance.NewDirectory(ctx, c.EC2))
+	cluster := node.NewFinder(ctx, c.Cluster, instance.NewDirectory(ctx, c.EC2, c.settings.ClusterName))
 
 	var missing, unproven []string
 	for i, found := range cluster.FindAll(ctx, ids) {
 		switch {
-		case errors.As(found.Err, new(*drain.UnprovenError)):
+		case errors.As(found.Err, new(*node.UnprovenError)):
 			unproven = append(unproven, found.Err.Error())
 		case found.Err != nil:
 			return notCompared(found.Err)

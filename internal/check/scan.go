@@ -10,15 +10,15 @@ import (
 )
 
 const (
-	// surveyTimeout is how long the look for untagged load balancers may take, for each kind.
-	surveyTimeout = 2 * time.Minute
+	// estimateTimeout is how long the look for untagged load balancers may take, for each kind.
+	estimateTimeout = 2 * time.Minute
 	// longScan is ELB's default delay. A scan that takes longer is what most hooks would wait for.
 	longScan = 5 * time.Minute
 )
 
 // scan tells what BALANCERS=all costs, and what BALANCERS=cluster would miss.
 func (c *checker) scan(ctx context.Context, kind, noun string) (findings []Finding) {
-	s, err := c.ELB.Survey(ctx, kind, c.settings.ClusterName, c.vpcs(), surveyTimeout)
+	s, err := c.ELB.EstimateScan(ctx, kind, c.settings.ClusterName, c.vpcs(), estimateTimeout)
 	if err != nil {
 		return c.failure(err)
 	}
@@ -40,7 +40,7 @@ func (c *checker) scan(ctx context.Context, kind, noun string) (findings []Findi
 		}
 	}
 	if s.Unread > 0 {
-		findings = append(findings, one(Untested, fmt.Sprintf("%s could not be read within %s, and may hold instances without the cluster's tag", report.Count(s.Unread, noun), surveyTimeout),
+		findings = append(findings, one(Untested, fmt.Sprintf("%s could not be read within %s, and may hold instances without the cluster's tag", report.Count(s.Unread, noun), estimateTimeout),
 			"Raise ELB_RATE for a check, or run `offramp plan` for a node under BALANCERS=all.")...)
 	}
 	return findings

@@ -129,9 +129,6 @@ type Settings struct {
 	Maintenance     OnNotice  `env:"MAINTENANCE" envDefault:"ignore"`
 	MaxReplacements Limit     `env:"MAX_REPLACEMENTS" envDefault:"2"`
 	Karpenter       Karpenter `env:"KARPENTER" envDefault:"drain"`
-
-	// MemoryMB is set by Lambda. Elsewhere it is the template's default.
-	MemoryMB int `env:"AWS_LAMBDA_FUNCTION_MEMORY_SIZE" envDefault:"1024"`
 }
 
 // Load reads settings from environ, which has the form of os.Environ. An empty

@@ -21,7 +21,7 @@ func TestUnsetAndEmptySettingsTakeTheirDefaults(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, config.Settings{
 			ClusterName: "demo", HookName: "offramp", Mode: "act", Order: "auto", OnFailure: "continue",
-			Surge: true, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5, Balancers: "all", MemoryMB: 1024,
+			Surge: true, VolumeTimeout: 2 * time.Minute, PurgeTimeout: time.Minute, ELBRate: 5, Balancers: "all",
 			GateTimeout: 15 * time.Minute, LaunchTimeout: 10 * time.Minute, OnLaunchTimeout: "abandon", WebhookFormat: "slack", WebhookEvents: "trouble",
 			Rebalance: "ignore", Maintenance: "ignore", MaxReplacements: 2, Karpenter: "drain",
 		}, s)
@@ -42,7 +42,7 @@ func TestEverySettingIsReadWhateverItsCaseAndSpaces(t *testing.T) {
 		ClusterName: "prod.example.com", HookName: "team/drain", KubeconfigSecret: "workload", ManagementKubeconfigSecret: "management",
 		StateBucket: "state", RoutePurgeDocument: "purge", RoutePurgePath: "/opt/bin/route-purge", Mode: "observe", Order: "sequential", OnFailure: "abandon",
 		DrainTimeout: 90 * time.Minute, VolumeTimeout: time.Second, PurgeTimeout: 48 * time.Hour, DeleteNode: true, ELBRate: 0.5,
-		Balancers: "cluster", MemoryMB: 512, MaxDrains: 3, PreDrainDocument: "before", PreTerminateDocument: "after", GateTimeout: 2 * time.Hour,
+		Balancers: "cluster", MaxDrains: 3, PreDrainDocument: "before", PreTerminateDocument: "after", GateTimeout: 2 * time.Hour,
 		LaunchHookName: "launch", LaunchTimeout: 5 * time.Minute, OnLaunchTimeout: "continue", WebhookSecret: "slack", WebhookFormat: "json", WebhookEvents: "all", EventBus: "default",
 		Rebalance: "cordon", Maintenance: "replace", MaxReplacements: 5, Karpenter: "ignore",
 	}, s)

@@ -25,7 +25,7 @@ var (
 // ParseDuration reads a duration as Go writes it or as people do: 1h30m, "2 hours" or "1 day, 6 hours".
 func ParseDuration(value string) (time.Duration, error) {
 	words := strings.Join(strings.Fields(strings.ToLower(value)), " ")
-	if d, err := time.ParseDuration(strings.ReplaceAll(words, " ", "")); err == nil && d >= 0 {
+	if d, err := time.ParseDuration(words); err == nil && d >= 0 {
 		return d, nil
 	}
 	var total float64

@@ -10,6 +10,7 @@ import (
 	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 )
@@ -17,6 +18,8 @@ import (
 const (
 	// vpcTimeout is how long the step waits for EC2 to name the instance's VPC, before it looks in all.
 	vpcTimeout = 15 * time.Second
+	// progressPause, for each departure that runs, is the time between copies of the tracker's progress. The record is saved no more often.
+	progressPause = 20 * time.Millisecond
 )
 
 // skipUnusedInstance says that the instance is leaving a warm pool without ever having been a node.
@@ -40,9 +43,9 @@ func (d *Departure) balancers(ctx context.Context) (outcome report.Outcome) {
 		defer tracked.Close()
 		d.update(func(o *observed) { o.tracked = tracked })
 		defer d.update(func(o *observed) { o.tracked = nil })
-		rest, leave := d.shared.balancerPace.Join(4 * passCost) // the record is saved no more often
+		rest, leave := d.shared.balancerPace.Join()
 		defer leave()
-		for ; ctx.Err() == nil; rest(ctx) {
+		for ; ctx.Err() == nil; rest(ctx, progressPause) {
 			change.Wait(ctx, d.saveBalancers(tracked), time.Time{})
 		}
 		tracked.NoteScan()
@@ -99,5 +102,5 @@ func (d *Departure) keepLabelling(ctx context.Context) {
 			}
 			return nil
 		}, func(o *observed, err error) { o.label.done, o.label.err = err == nil, err })
-	}, func(status drain.Status) bool { return !status.Excluded })
+	}, func(status node.Status) bool { return !status.Excluded })
 }

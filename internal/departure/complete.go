@@ -48,7 +48,7 @@ func (d *Departure) completeAction(ctx context.Context, check func(context.Conte
 		// Were this invocation to die with the call on the wire, the next must know whose doing the closed action is.
 		before := d.Record()
 		d.write(func(r *record.Record) { r.Completing = before.Result() })
-		if d.trigger.hasAction && !saved && !d.snapshot().bucket.Unrecorded {
+		if d.trigger.hasAction && !saved {
 			saved = true
 			d.saveNow(ctx)
 		}

@@ -21,8 +21,8 @@ import (
 // lastTryTime is what a resumed step gets, even if its time ran out between invocations.
 const lastTryTime = 15 * time.Second
 
-// passCost is the rest that each of many coordinators adds between the passes of all.
-const passCost = 5 * time.Millisecond
+// pausePerDeparture is added to every departure's pause between its passes for each one that runs, to bound CPU.
+const pausePerDeparture = 500 * time.Microsecond
 
 // These are why a step's context ends. Any other cause is a hand-over.
 var (
@@ -66,7 +66,7 @@ func (d *Departure) coordinate(ctx, background context.Context) bool {
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	rest, leave := d.shared.coordinatorPace.Join(passCost)
+	rest, leave := d.shared.coordinatorPace.Join()
 	defer leave()
 
 	for ctx.Err() == nil && !d.snapshot().ended(report.Complete) {
@@ -83,9 +83,9 @@ func (d *Departure) coordinate(ctx, background context.Context) bool {
 		case r := <-c.results:
 			c.collect(r)
 		case <-changed:
-			rest(ctx)
+			rest(ctx, pausePerDeparture)
 		case <-balancersChanged:
-			rest(ctx)
+			rest(ctx, pausePerDeparture)
 		case <-change.At(o.wake):
 		case <-ctx.Done():
 		}
@@ -162,6 +162,9 @@ func (c coordinator) advance(ctx context.Context, st step, s *snapshot, o order)
 }
 
 func (s *snapshot) ready(st step) bool {
+	if st.needsDrainSlot && s.AwaitsDrainSlot() && !s.closed && !s.pastDeadline() {
+		return false
+	}
 	return !slices.ContainsFunc(st.after, func(name report.Name) bool { return !s.ended(name) })
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/panics"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/retry"
@@ -26,11 +27,11 @@ type mark struct {
 	err  error
 }
 
-func (m mark) settled() bool { return m.done || errors.Is(m.err, drain.ErrNodeGone) }
+func (m mark) settled() bool { return m.done || errors.Is(m.err, node.ErrGone) }
 
 func (s *snapshot) skipWithoutNode() report.Outcome {
 	if s.noNode() {
-		return report.Skipped.For(report.NoNode, drain.NoNode)
+		return report.Skipped.For(report.NoNode, node.NotFound)
 	}
 	return report.Outcome{}
 }
@@ -38,7 +39,7 @@ func (s *snapshot) skipWithoutNode() report.Outcome {
 // cordon waits for keepCordoning.
 func (d *Departure) cordon(ctx context.Context) report.Outcome {
 	d.await(ctx, func(s *snapshot) bool {
-		return s.cordon.settled() || s.dead() || kube.Denied(s.cordon.err) || kube.Refused(s.cordon.err) || kube.WebhookDown(s.cordon.err) || errors.Is(s.cordon.err, drain.ErrUndone)
+		return s.cordon.settled() || s.dead() || kube.Denied(s.cordon.err) || kube.Refused(s.cordon.err) || kube.WebhookDown(s.cordon.err) || errors.Is(s.cordon.err, node.ErrUndone)
 	})
 	s := d.awaitFor(ctx, deniedTimeout, func(s *snapshot) bool { return s.cordon.settled() })
 	switch {
@@ -68,30 +69,30 @@ func (s *snapshot) nodeError() error {
 
 // keepCordoning cordons the Node, and does so again whenever somebody uncordons it, as cluster-autoscaler does when it restarts.
 func (d *Departure) keepCordoning(ctx context.Context) {
-	var parts drain.Cordoned
+	var parts node.Cordoned
 	d.keepMarked(ctx, func() {
 		defer d.cordoned()
-		d.patchNode(ctx, "the cordon", func(node *drain.Node, ctx context.Context) (err error) {
-			parts, err = node.Cordon(ctx, d.snapshot().Parks())
+		d.patchNode(ctx, "the cordon", func(n *drain.Node, ctx context.Context) (err error) {
+			parts, err = n.Cordon(ctx, d.snapshot().Parks())
 			if err != nil && d.snapshot().ended(report.Cordon) {
 				d.cordoned() // an earlier invocation has waited long enough
 			}
-			if errors.Is(err, drain.ErrNodeGone) { // its kubelet may register it again
-				parts = drain.Cordoned{Unschedulable: true, Tainted: true}
+			if errors.Is(err, node.ErrGone) { // its kubelet may register it again
+				parts = node.Cordoned{Unschedulable: true, Tainted: true}
 			}
 			if err == nil && parts.Refusal != nil {
 				d.warn("the Node is only partly cordoned and marked: " + parts.Refusal.Error())
 			}
 			return err
 		}, func(o *observed, err error) { o.cordon.done, o.cordon.err, o.cordonParts = err == nil, err, parts })
-	}, func(status drain.Status) bool {
+	}, func(status node.Status) bool {
 		return parts.Unschedulable && !status.Unschedulable || parts.Tainted && !status.Tainted
 	})
 }
 
 // keepMarked calls patch, and again each time that the Node lacks the mark, for as long as the action is open.
 // A dead instance's Node is left alone, since its name may have passed to another.
-func (d *Departure) keepMarked(ctx context.Context, patch func(), lacks func(drain.Status) bool) {
+func (d *Departure) keepMarked(ctx context.Context, patch func(), lacks func(node.Status) bool) {
 	// The pause lets the watch catch up, and grows in a fight with a controller.
 	for pause := time.Second; ctx.Err() == nil; pause = min(2*pause, cordonTimeout) {
 		patch()
@@ -109,16 +110,16 @@ func (d *Departure) keepMarked(ctx context.Context, patch func(), lacks func(dra
 
 // patchNode tries a patch until it is through, the Node has gone or ctx has ended. It passes each try's result to observe.
 func (d *Departure) patchNode(ctx context.Context, what string, patch func(*drain.Node, context.Context) error, observe func(*observed, error)) {
-	node := d.await(ctx, hasNode).node
+	n := d.await(ctx, hasNode).node
 	if ctx.Err() != nil {
 		return
 	}
 	_ = retry.Do(ctx, d.log(), what, func(ctx context.Context) error {
-		err := panics.Catch(func() error { return patch(node, ctx) })
+		err := panics.Catch(func() error { return patch(n, ctx) })
 		if observe != nil && ctx.Err() == nil {
 			d.update(func(o *observed) { observe(o, err) })
 		}
-		if errors.Is(err, drain.ErrNodeGone) {
+		if errors.Is(err, node.ErrGone) {
 			return retry.Final(err)
 		}
 		return err

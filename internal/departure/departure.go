@@ -39,6 +39,8 @@ type step struct {
 	skip func(*snapshot) report.Outcome
 	// reopen, if set, reports whether a step that has ended must run again. See also snapshot.causeIsOver.
 	reopen func(*snapshot) bool
+	// needsDrainSlot means that the step waits its turn under MAX_DRAINS, and so do all that come after it.
+	needsDrainSlot bool
 	// irreversible means that the step can't be undone, and so does not run under an operator's hold.
 	irreversible bool
 	// last means that it runs even after the deadline, and when the action has closed.
@@ -50,10 +52,13 @@ func stepsFor(p record.Policy) []step {
 	const cordon, drain, volumes, balancers, purge = report.Cordon, report.Drain, report.Volumes, report.Balancers, report.Purge
 	const preDrain, preTerminate = report.PreDrain, report.PreTerminate
 	after := func(names ...report.Name) []report.Name { return names }
-	beforeBalancers := map[config.Order]report.Name{config.Auto: preDrain, config.Sequential: volumes}[p.Order]
+	beforeBalancers := preDrain
+	if p.Order == config.Sequential {
+		beforeBalancers = volumes
+	}
 	return []step{
 		{name: cordon, timeout: min(cordonTimeout, p.Patience()), skip: (*snapshot).skipWithoutNode, run: (*Departure).cordon},
-		{name: preDrain, after: after(cordon), skip: (*snapshot).skipPreDrain, run: (*Departure).preDrain},
+		{name: preDrain, after: after(cordon), needsDrainSlot: true, skip: (*snapshot).skipPreDrain, run: (*Departure).preDrain},
 		{name: drain, after: after(preDrain), skip: (*snapshot).skipDrain, reopen: (*snapshot).hasNewPods, run: (*Departure).drain},
 		{name: volumes, after: after(drain), timeout: p.VolumeTimeout, skip: (*snapshot).skipVolumes, reopen: (*snapshot).draining, run: (*Departure).volumes},
 		{name: balancers, after: after(beforeBalancers), skip: (*snapshot).skipBalancers, run: (*Departure).balancers},
@@ -105,12 +110,15 @@ func New(shared *Shared, r record.Record, options Options) *Departure {
 	d := &Departure{
 		shared: shared, options: options, trigger: triggerOf(r.Action), started: time.Now(), record: r,
 		resumed: r.Starts > 0 || r.Report.Step(report.Cordon).Status != report.Pending,
-		observed: observed{holdKnown: options.ReadHold == nil, holdsAwaitedSince: time.Now(), siblings: map[types.UID]bool{},
+		observed: observed{holdKnown: options.ReadHold == nil, siblings: map[types.UID]bool{},
 			noPurge: shared.purger.Unavailable(r.Instance.Arch)},
 		cordoned: shared.ExpectDeparture(r.Action.Instance),
 	}
 	if r.Report.Step(report.Cordon).Status == report.Done || r.Finished() {
 		d.cordoned()
+	}
+	if r.AwaitsDrainSlot() {
+		shared.balancers.Postpone(r.Action.Instance)
 	}
 	return d
 }
@@ -132,10 +140,7 @@ func (d *Departure) Run(ctx context.Context) {
 		d.spawn(func() { d.watchLongWait(background) })
 		d.spawn(func() { d.keepCordoning(background) })
 		d.spawn(func() { d.keepLabelling(background) })
-	}
-	if !d.snapshot().closed && d.options.Save != nil {
-		d.spawn(func() { d.copyHoldToNode(background) })
-		d.spawn(func() { d.keepCheckpoint(background) })
+		d.spawn(func() { d.watchWhileQueued(background) })
 	}
 	d.spawn(func() { d.timeOutages(background) })
 	if d.coordinate(ctx, background) {
@@ -143,19 +148,6 @@ func (d *Departure) Run(ctx context.Context) {
 	}
 	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
 		d.undoSurges(background, workload.AtOnce, "")
-	}
-}
-
-// Hurry leaves the departure one of so many equal shares of the time until its hook has to be completed.
-func (d *Departure) Hurry(shares int) {
-	s := d.snapshot()
-	if !d.trigger.hasAction || s.Expires.IsZero() || s.Held {
-		return
-	}
-	if at := s.now.Add(s.Expires.Add(-d.trigger.margin).Sub(s.now) / time.Duration(shares)); at.Before(s.deadline) {
-		d.write(func(r *record.Record) { r.HurriedTo = at.UTC() })
-		d.changed.Notify()
-		d.warn("more hooks are near their global timeout than the function's memory has room for, so this departure ends early")
 	}
 }
 
@@ -174,6 +166,13 @@ func (d *Departure) write(f func(*record.Record)) {
 	defer d.mu.Unlock()
 	d.record = d.record.Clone() // snapshots keep the steps as they were
 	f(&d.record)
+}
+
+// saveNow stores the record before an act that a crash must not make the next leader miss.
+func (d *Departure) saveNow(ctx context.Context) {
+	if d.options.Save != nil {
+		d.options.Save(ctx)
+	}
 }
 
 func (d *Departure) edit(name report.Name, f func(*report.Step)) {

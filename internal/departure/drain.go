@@ -61,8 +61,7 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 	defer d.update(func(o *observed) { o.pods = nil })
 	return s.node.Drain(ctx, drain.Job{
 		Log: d.log(), Pods: s.podCache, Admitted: s.Admitted, Began: s.step(report.Drain).Started,
-		TrackMoves: !s.DrainTurnBegan.IsZero(),
-		State:      s.Drain, Report: *cmp.Or(s.step(report.Drain).Pods, &report.Pods{}),
+		State: s.Drain, Report: *cmp.Or(s.step(report.Drain).Pods, &report.Pods{}),
 		Options: func() (drain.Options, <-chan struct{}) {
 			d.mu.Lock()
 			defer d.mu.Unlock()

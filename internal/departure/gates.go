@@ -12,20 +12,17 @@ import (
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/document"
 	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 )
 
-const (
-	// unmarkTimeout bounds the one try at saying on the Node that a gate's time is over.
-	unmarkTimeout = 3 * time.Second
-	// leaseRetryTime is long enough for a worker that started without the bucket to read the lease again, and stop if another has it.
-	leaseRetryTime = 15 * time.Second
-)
+// unmarkTimeout bounds the one try at saying on the Node that a gate's time is over.
+const unmarkTimeout = 3 * time.Second
 
 // gates returns the Node's annotations that the step waits for.
 func (s *snapshot) gates(name report.Name) []string {
-	return slices.DeleteFunc(slices.Clone(s.Gates), func(annotation string) bool { return !drain.IsGate(annotation, name) })
+	return slices.DeleteFunc(slices.Clone(s.Gates), func(annotation string) bool { return !node.IsGate(annotation, name) })
 }
 
 func (s *snapshot) document(name report.Name) string {
@@ -143,7 +140,7 @@ func (d *Departure) passGates(ctx context.Context, name report.Name) report.Outc
 	if len(annotations) > 0 {
 		reason := "nobody removed the Node's annotation " + report.List(annotations)
 		if err := d.snapshot().gateErr; err != nil {
-			reason += ", and " + drain.GateAnnotation + " could not be set: " + err.Error()
+			reason += ", and " + node.GateAnnotation + " could not be set: " + err.Error()
 		}
 		return report.TimedOut.Because(strings.TrimSuffix(reason+"; "+outcome.Reason, "; "))
 	}
@@ -152,17 +149,13 @@ func (d *Departure) passGates(ctx context.Context, name report.Name) report.Outc
 
 func (d *Departure) runDocument(ctx context.Context, name report.Name) report.Outcome {
 	s := d.snapshot()
-	// If the bucket has failed for this invocation alone, another worker may have run the document without noting that on the Node.
-	if s.bucket.Unrecorded && !d.resumed && s.step(name).Command == nil {
-		s = d.awaitFor(ctx, time.Until(s.started.Add(leaseRetryTime)), func(s *snapshot) bool { return !s.bucket.Unrecorded })
-	}
 	job := document.Job{
 		Log: d.log(), Document: s.document(name), Instance: s.Action.Instance,
-		Comment: fmt.Sprintf("offramp: %s, admitted at %s", name, s.FirstAdmission().UTC().Format(time.RFC3339)),
+		Comment: fmt.Sprintf("offramp: %s, admitted at %s", name, cmp.Or(s.FirstAdmitted, s.Admitted).UTC().Format(time.RFC3339)),
 		Confirm: d.checkOpen,
 		OnSend:  func(id string) { d.edit(name, func(row *report.Step) { row.Command = &report.Command{ID: id} }) },
 		// The record is saved a moment after each change, so it may not show that the step had begun.
-		Resumed: d.resumed || !s.FirstAdmitted.IsZero() || s.step(name).Started.Before(s.now.Add(-time.Second)),
+		Resumed: d.resumed || s.step(name).Started.Before(s.now.Add(-time.Second)),
 	}
 	if name == report.PreTerminate {
 		job.Confirm = d.stepCheck(name)
@@ -197,7 +190,7 @@ func (d *Departure) markGate(step context.Context, name report.Name) (unmark fun
 }
 
 // noteGates keeps the Node's gates in the record, so that they bind while the Node can't be read.
-func (d *Departure) noteGates(status drain.Status) {
+func (d *Departure) noteGates(status node.Status) {
 	if !slices.Equal(status.Gates, d.snapshot().Gates) {
 		d.write(func(r *record.Record) { r.Gates = status.Gates })
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/offramp/offramp/internal/clusterapi"
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/retry"
@@ -40,9 +41,9 @@ type observed struct {
 	searched      time.Time
 	node          *drain.Node
 	nodeErr       error
-	nodeStatus    drain.Status
+	nodeStatus    node.Status
 	cordon, label mark
-	cordonParts   drain.Cordoned
+	cordonParts   node.Cordoned
 	// gateErr is why the Node could not be told that a gate's time has come.
 	gateErr     error
 	machine     clusterapi.Verdict
@@ -50,10 +51,7 @@ type observed struct {
 	machineErr  error
 
 	// holdKnown means that the holds in the bucket have been read.
-	// holdsAwaitedSince is when the wait for that began.
-	holdKnown         bool
-	holdsAwaitedSince time.Time
-	bucket            Bucket
+	holdKnown bool
 
 	// pods have yet to go. They are nil unless a running drain has listed them.
 	pods     []drain.Pod
@@ -86,9 +84,6 @@ func (d *Departure) refresh(s *snapshot) *snapshot {
 	*s = snapshot{Record: d.record, observed: d.observed, now: time.Now(), started: d.started, deadline: d.options.Deadline, hardDeadline: d.trigger.hardDeadline, manual: d.trigger.manual}
 	if !s.Expires.IsZero() {
 		s.deadline = change.Earliest(s.deadline, s.Expires.Add(-d.trigger.margin))
-	}
-	if !s.Held {
-		s.deadline = change.Earliest(s.deadline, s.HurriedTo)
 	}
 	return s
 }
@@ -131,21 +126,21 @@ func hasInstance(s *snapshot) bool { return s.Instance.ID != "" }
 func (d *Departure) watch(ctx context.Context) {
 	d.spawn(func() { retry.Poll(ctx, d.log(), "describing the instance", instancePoll, d.readInstance) })
 	d.spawn(func() {
-		d.awaitFor(ctx, drain.LikelyNameTimeout, func(s *snapshot) bool { return hasInstance(s) || s.instanceErr != nil })
+		d.awaitFor(ctx, node.LikelyNameTimeout, func(s *snapshot) bool { return hasInstance(s) || s.instanceErr != nil })
 		searching, found := context.WithCancel(ctx)
 		d.spawn(func() { retry.Poll(searching, d.log(), "looking for the Node", nodePoll, d.findNode) })
-		node := d.await(ctx, hasNode).node
+		n := d.await(ctx, hasNode).node
 		found()
-		if node == nil {
+		if n == nil {
 			return
 		}
-		d.spawn(func() { d.watchPods(ctx, node) })
+		d.spawn(func() { d.watchPods(ctx, n) })
 		d.spawn(func() {
-			clusterapi.Watch(ctx, d.log(), d.shared.Clients.Management, node.Annotations, func(v clusterapi.Verdict, err error) {
+			clusterapi.Watch(ctx, d.log(), d.shared.Clients.Management, n.Annotations, func(v clusterapi.Verdict, err error) {
 				d.update(func(o *observed) { o.machine, o.machineErr, o.machineRead = v, err, o.machineRead || err == nil })
 			})
 		})
-		node.Watch(ctx, d.log(), func(status drain.Status) {
+		n.Watch(ctx, d.log(), func(status node.Status) {
 			d.noteGates(status)
 			d.update(func(o *observed) { o.nodeStatus = status })
 		})
@@ -183,43 +178,38 @@ func (d *Departure) readInstance(ctx context.Context) error {
 
 func (d *Departure) findNode(ctx context.Context) error {
 	s := d.snapshot()
-	lookup := drain.Lookup{Instance: s.Action.Instance, LikelyName: cmp.Or(s.Report.Node, s.Instance.DNSName), ByAddress: s.Action.Group != ""}
+	lookup := node.Lookup{Instance: s.Action.Instance, LikelyName: cmp.Or(s.Report.Node, s.Instance.DNSName), ByAddress: s.Action.Group != ""}
 	if !s.dead() { // a Node that names no instance passes to the next that gets its name
 		lookup.UID = s.NodeUID
 	}
-	node, err := d.shared.Cluster.Find(ctx, lookup)
-	unproven := errors.As(err, new(*drain.UnprovenError))
+	found, err := d.shared.Nodes.Find(ctx, lookup)
+	unproven := errors.As(err, new(*node.UnprovenError))
 	if unproven {
 		d.warn(err.Error())
 		err = nil
-	} else if node == nil && err == nil && s.Report.Node != "" {
-		node, err = d.shared.Cluster.Deleted(ctx, s.Action.Instance, s.Report.Node, drain.Status{Unreachable: s.step(report.Drain).Cause == report.Unreachable})
+	} else if found == nil && err == nil && s.Report.Node != "" {
+		found, err = d.shared.Nodes.Deleted(ctx, s.Action.Instance, s.Report.Node, node.Status{Unreachable: s.step(report.Drain).Cause == report.Unreachable})
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:
 		d.update(func(o *observed) { o.nodeErr = err })
 	case err != nil:
-	case node == nil:
+	case found == nil:
 		d.cordoned()
 		if unproven && !s.NodeUnproven { // a later search may miss that Node, as when it is unreachable
 			d.write(func(r *record.Record) { r.NodeUnproven = true })
 		}
-		d.noteGates(drain.Status{})
+		d.noteGates(node.Status{})
 		d.update(func(o *observed) { o.searched = time.Now() })
 	default:
-		checkpoint := node.Checkpoint()
 		if s.node == nil {
 			d.write(func(r *record.Record) {
-				r.Report.Node, r.NodeUID, r.NodeUnproven = node.Name, node.UID, false
-				r.TakeUp(checkpoint)
+				r.Report.Node, r.NodeUID, r.NodeUnproven = found.Name, found.UID, false
 			})
 		}
-		d.noteGates(node.Status)
+		d.noteGates(found.Status)
 		d.update(func(o *observed) {
-			o.searched, o.node, o.nodeStatus = time.Now(), cmp.Or(o.node, node), node.Status
-			if checkpoint.Current() {
-				o.holdsAwaitedSince = change.Earliest(o.holdsAwaitedSince, checkpoint.HoldsAwaitedSince)
-			}
+			o.searched, o.node, o.nodeStatus = time.Now(), cmp.Or(o.node, d.shared.Cluster.Drainable(found)), found.Status
 		})
 	}
 	return err

@@ -47,7 +47,7 @@ type order struct {
 // decide orders the drain and the load balancers so that their waits overlap and no request is lost.
 func decide(s *snapshot) order {
 	o := order{drain: s.drainOptions()}
-	o.wakeAt(s, s.deadline, s.holdWaitEnds())
+	o.wakeAt(s, s.deadline)
 	for _, gates := range []report.Name{report.PreDrain, report.PreTerminate} {
 		if s.step(gates).Status == report.Running && o.due(s, s.gateDeadline(gates), 0) {
 			o.stop = gates

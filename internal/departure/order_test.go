@@ -152,11 +152,7 @@ func TestWhoMayBeHeld(t *testing.T) {
 	}{
 		"the bucket has no hold":               {func(*snapshot) {}, false},
 		"the bucket has one":                   {func(s *snapshot) { s.Held = true }, true},
-		"the bucket overrules the Node":        {func(s *snapshot) { s.nodeStatus.Held = true }, false},
-		"the bucket can't be read":             {func(s *snapshot) { s.holdKnown, s.holdsAwaitedSince = false, at(-119) }, true},
-		"for two minutes":                      {func(s *snapshot) { s.holdKnown, s.holdsAwaitedSince, s.searched = false, at(-120), began }, false},
-		"and nor can the Node":                 {func(s *snapshot) { s.holdKnown, s.holdsAwaitedSince = false, at(-9999) }, true},
-		"but the Node has the hold":            {func(s *snapshot) { s.holdKnown, s.holdsAwaitedSince, s.nodeStatus.Held = false, at(-9999), true }, true},
+		"the bucket can't be read":             {func(s *snapshot) { s.holdKnown = false }, true},
 		"a hold does not outlast the deadline": {func(s *snapshot) { s.Held, s.deadline = true, began }, false},
 		"nor stop a Spot interruption":         {func(s *snapshot) { s.Held, s.hardDeadline = true, true }, false},
 	} {

@@ -13,6 +13,7 @@ import (
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/purge"
 )
@@ -32,11 +33,13 @@ type Shared struct {
 	Observer *notify.Observer
 
 	Instances *instance.Directory
+	Nodes     *node.Finder
 	Cluster   *drain.Cluster
 	// OwnGroups has, under its one key, the groups whose tags name the cluster. Their maps are shared.
 	OwnGroups *batch.Batcher[struct{}, []hook.Group]
 	Groups    *batch.Batcher[string, *hook.Group]
-	Hooks     *batch.Batcher[string, *hook.Hook]
+	// Hooks has each group's terminate hook, and LaunchHooks its launch hook, or nil if it lacks ours.
+	Hooks, LaunchHooks *batch.Batcher[string, *hook.Hook]
 	// recentGroups is OwnGroups for answers that may be a moment old, and booting tells whether a node is on its way.
 	recentGroups *batch.Batcher[struct{}, []hook.Group]
 	booting      *batch.Batcher[struct{}, bool]
@@ -50,17 +53,19 @@ type Shared struct {
 
 // NewShared returns a Shared that works until ctx ends. It makes no call before it is asked to.
 func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer, settings config.Settings, clients clients.Clients) *Shared {
-	instances := instance.NewDirectory(ctx, clients.EC2)
+	instances := instance.NewDirectory(ctx, clients.EC2, settings.ClusterName)
 	s := &Shared{
 		Settings: settings, Clients: clients, Log: log, Observer: observer,
 		Instances: instances,
-		Cluster:   drain.NewCluster(ctx, log, clients.Cluster, instances),
+		Nodes:     node.NewFinder(ctx, clients.Cluster, instances),
+		Cluster:   drain.NewCluster(ctx, log, clients.Cluster),
 		OwnGroups: batch.Each(ctx, func(ctx context.Context, _ struct{}) ([]hook.Group, error) { return clients.Hooks.Groups(ctx) }),
 		Groups:    batch.Each(ctx, clients.Hooks.Group),
 		Hooks:     batch.Recent(ctx, hookMaxAge, clients.Hooks.Hook),
 		balancers: balancer.NewTracker(ctx, log, clients.ELB, balancer.Scope{Cluster: settings.ClusterName, OwnOnly: settings.Balancers == config.ClusterBalancers}),
 		purger:    purge.New(ctx, clients.Purge),
 	}
+	s.LaunchHooks = batch.Recent(ctx, hookMaxAge, clients.Hooks.ForLaunchHook(settings.LaunchHookName).Hook)
 	s.activityStarts = batch.Recent(ctx, hookMaxAge, clients.Hooks.ActivityStarts)
 	s.recentGroups = batch.Recent(ctx, capacityMaxAge, s.OwnGroups.Get)
 	s.booting = batch.Recent(ctx, capacityMaxAge, func(ctx context.Context, none struct{}) (bool, error) {
@@ -68,7 +73,7 @@ func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer,
 		if err != nil {
 			return false, err
 		}
-		return s.Cluster.NodeIsBooting(ctx, groups)
+		return s.Nodes.AnyBooting(ctx, groups)
 	})
 	return s
 }
@@ -79,6 +84,3 @@ func (s *Shared) ExpectDeparture(instances ...string) (cordoned func()) {
 	s.balancers.Expect(instances...)
 	return s.Cluster.ExpectCordon(instances...)
 }
-
-// PostponeDeparture notes that expected instances wait for their turn, so that no drain waits for them to leave a load balancer first.
-func (s *Shared) PostponeDeparture(instances ...string) { s.balancers.Postpone(instances...) }

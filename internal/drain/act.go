@@ -42,7 +42,7 @@ func (r *run) surge(ctx context.Context, t *tracked) {
 	t.inFlight = true
 	r.enqueue(func() func() {
 		a := r.node.cluster.evictions.do(ctx, func() answer {
-			return answer{err: workload.Surge(ctx, r.node.client, pod, available)}
+			return answer{err: workload.Surge(ctx, r.node.Client, pod, available)}
 		})
 		if a.err != nil {
 			own.Release(pod.UID) // if it has taken effect all the same, the watch shows that
@@ -66,7 +66,7 @@ func (r *run) undoSurge(ctx context.Context, t *tracked) {
 	t.state.SurgeUndone = true
 	t.surgeAt = time.Now().Add(maxRetryPause)
 	r.enqueue(func() func() {
-		if err := workload.UndoSurge(ctx, r.node.client, pod, workload.AtOnce); err != nil {
+		if err := workload.UndoSurge(ctx, r.node.Client, pod, workload.AtOnce); err != nil {
 			r.Log.Debug("could not give a pod back to its ReplicaSet", "pod", pod.Name, "error", err)
 		}
 		return func() {}

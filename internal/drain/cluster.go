@@ -1,4 +1,4 @@
-// Package drain empties a Node: it cordons it, evicts its pods, and waits for its volumes.
+// Package drain empties a Node: it evicts its pods, and waits for its volumes.
 package drain
 
 import (
@@ -6,27 +6,19 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/change"
-	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/workload"
 )
 
-const (
-	// maxInFlight bounds the evictions that all drains together have open.
-	maxInFlight = 32
-	// nodesPerScan is how many lookups one pass over the cluster's Nodes may serve.
-	nodesPerScan = 1000
-)
+// maxInFlight bounds the evictions that all drains together have open.
+const maxInFlight = 32
 
 // Cluster is what the drains of one invocation share.
 type Cluster struct {
 	Workloads *workload.Tracker
 
-	access    *kube.Access
-	instances *instance.Directory
-	scans     *batch.Batcher[string, scanned]
 	// A deletion can wait long for its check, and must not keep evictions out meanwhile.
 	evictions, deletions slots
 	pace                 change.Pace
@@ -42,16 +34,37 @@ type Cluster struct {
 }
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
-func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access, instances *instance.Directory) *Cluster {
-	c := &Cluster{access: access, instances: instances, evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight)}
+func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
+	c := &Cluster{evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight)}
 	c.Workloads = workload.NewTracker(ctx, log, access)
 	c.cordons.pending = map[string]*pendingCordon{}
-	c.scans = batch.New(ctx, nodesPerScan, c.scan)
 	c.pdbs.start = func(k *kube.Client) *kube.Cache[pdb] { return pdbQuery(k).Cache(ctx, log) }
-	c.namespaces.start = func(k *kube.Client) *kube.Cache[namespace] { return watchNamespaces(ctx, log, k) }
+	c.namespaces.start = func(k *kube.Client) *kube.Cache[namespace] { return namespaceQuery(k).Cache(ctx, log) }
 	c.services.start = func(k *kube.Client) *kube.Cache[service] { return serviceQuery(k).Cache(ctx, log) }
 	c.attachments.start = func(k *kube.Client) *kube.Cache[attachment] { return attachmentQuery(k).Cache(ctx, log) }
 	return c
+}
+
+// Node is a Node with the means to drain it.
+type Node struct {
+	*node.Node
+	cluster *Cluster
+}
+
+// Drainable returns nil for a nil Node.
+func (c *Cluster) Drainable(n *node.Node) *Node {
+	if n == nil {
+		return nil
+	}
+	return &Node{Node: n, cluster: c}
+}
+
+// Restore undoes what a drain has done to a node that stays. It returns the marks that it took off.
+func Restore(ctx context.Context, n *node.Node) (removed []string, err error) {
+	if err := workload.UndoSurges(ctx, n.Client, n.Name, workload.Gracefully); err != nil {
+		return nil, err
+	}
+	return n.Unmark(ctx)
 }
 
 // shared is a cluster-wide cache, started by the first drain that needs it.

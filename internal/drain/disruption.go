@@ -17,7 +17,7 @@ const conditionTimeout = 2 * time.Second
 func (n *Node) markDisrupted(ctx context.Context, p Pod) error {
 	ctx, cancel := context.WithTimeout(ctx, conditionTimeout)
 	defer cancel()
-	return workload.SetCondition(ctx, n.client, p.ref(), corev1.PodCondition{
+	return workload.SetCondition(ctx, n.Client, p.ref(), corev1.PodCondition{
 		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue,
 		Reason: "DeletionByOfframp", Message: "offramp: the node is being terminated, and the pod could not be evicted",
 	})

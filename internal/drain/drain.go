@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
@@ -24,8 +25,9 @@ const (
 	// verifyInterval is the time between fresh lists while a request has had no visible effect.
 	// They tell a pod that is blocked from an API server or a watch that has stopped answering.
 	verifyInterval = 4 * time.Second
-	// passCost is the rest that each of many drains adds between the passes of all.
-	passCost = 5 * time.Millisecond
+	// To bound CPU, a drain pauses between its passes for longer the more drains there are: for each of them,
+	// by pausePerPod for each of its own pods, or by pauseWhileWaiting if none of those is moving.
+	pausePerPod, pauseWhileWaiting = 50 * time.Microsecond, 5 * time.Millisecond
 	// outageTime is how long the pods must be unreadable for that to count as an outage.
 	outageTime = 10 * time.Second
 	// lastTryTime is what the API server gets after a hand-over, even if it has been unreachable for too long.
@@ -41,8 +43,6 @@ type Job struct {
 	// State and Report are as an earlier invocation left them.
 	State  record.Drain
 	Report report.Pods
-	// TrackMoves asks for what a turn under MAX_DRAINS has to know.
-	TrackMoves bool
 
 	// Options returns the present options, and a channel that is closed when they change.
 	Options func() (Options, <-chan struct{})
@@ -94,21 +94,21 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	r := &run{Job: job, node: n, started: time.Now(), follower: n.cluster.Workloads.NewFollower(n.Name)}
 	r.restore()
 	defer r.releaseWorkloads()
-	rest, leave := n.cluster.pace.Join(passCost)
+	rest, leave := n.cluster.pace.Join()
 	defer leave()
 	defer r.requests.goroutines.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	pods, pdbs, namespaces := r.Pods, n.cluster.pdbs.get(n.client), n.cluster.namespaces.get(n.client)
-	services := n.cluster.services.get(n.client)
-	services.Await(ctx)
-	pdbs.Await(ctx)
+	pods, pdbs, namespaces := r.Pods, n.cluster.pdbs.get(n.Client), n.cluster.namespaces.get(n.Client)
+	services := n.cluster.services.get(n.Client)
+	r.awaitCaches(ctx, services, pdbs)
 	pods.Await(ctx)
 	r.verified = time.Now()
 
+	var pause time.Duration
 	for fresh := false; ; {
-		rest(ctx)
+		rest(ctx, pause)
 		if ctx.Err() != nil {
 			break // an answer may be that the request was cancelled
 		}
@@ -120,6 +120,10 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		options, optionsChanged := r.Options()
 		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
+		pause = pauseWhileWaiting
+		if p.moving || p.over {
+			pause = time.Duration(len(r.tracked)) * pausePerPod
+		}
 		switch {
 		case p.over && (fresh || !v.pods.Synced):
 			return r.finish(p, options)
@@ -152,6 +156,17 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	return report.Outcome{}
 }
 
+// awaitCaches waits for the first lists of the cluster's Services and PDBs. A Spot instance has only a moment for that.
+func (r *run) awaitCaches(ctx context.Context, services *kube.Cache[service], pdbs *kube.Cache[pdb]) {
+	if options, _ := r.Options(); options.ShortenGrace {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, effectTime)
+		defer cancel()
+	}
+	services.Await(ctx)
+	pdbs.Await(ctx)
+}
+
 // views are the caches at one moment.
 type views struct {
 	pods       kube.View[Pod]
@@ -164,6 +179,8 @@ type views struct {
 type pass struct {
 	// over means that no pod is left to wait for.
 	over bool
+	// moving means that some pod is on its way.
+	moving bool
 	// givenUp are the pods that have run out of time.
 	givenUp []report.Pod
 	// err is why the pods can't be read.
@@ -184,9 +201,6 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	r.tellPods(leaving)
 
 	namespacesAwaited := r.awaitNamespaces(v.namespaces, options, now)
-	if r.TrackMoves && namespacesAwaited.IsZero() {
-		r.noteMoves(ctx, leaving, now)
-	}
 	p := pass{over: r.requests.open == 0, wake: namespacesAwaited}
 	var n news
 	keptFrom := int64(math.MaxInt64)
@@ -213,14 +227,26 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		} else if t.state.GivenUp {
 			p.givenUp = append(p.givenUp, report.Pod{Name: t.String(), Reason: d.reason, Unready: t.unready})
 		}
+		p.moving = p.moving || !placeKnown || t.isMoving(waitsFor, d)
 		keptFrom = min(keptFrom, n.keptFrom(t, state, d))
 		p.over = p.over && t.state.GivenUp
 		p.wake = change.Earliest(p.wake, d.wake)
+	}
+	if len(leaving) > 0 && !p.moving {
+		r.State.OnlyWaitingSince = cmp.Or(r.State.OnlyWaitingSince, now)
 	}
 	r.forgetWorkloads(leaving)
 	r.tell(n, p.over)
 	p.wake = change.Earliest(p.wake, n.wake)
 	return p
+}
+
+// isMoving reports whether the pod is on its way. One that is left to finish is not, nor is one whose block has stalled.
+// A pod that stays for those of a lower priority is as much on its way as they are.
+func (t *tracked) isMoving(waitsFor prerequisite, d decision) bool {
+	leftToFinish := t.completing() || d.risk == unfinishedJob
+	stalled := d.blocked && t.told.stalled
+	return t.Terminating || !leftToFinish && !stalled && waitsFor.kind != lowerPriorities
 }
 
 // handle decides about one pod, and starts what it has decided.

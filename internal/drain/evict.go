@@ -67,21 +67,21 @@ func (n *Node) evict(ctx context.Context, p Pod, grace time.Duration, dryRun boo
 		options.GracePeriodSeconds = new(int64(grace.Seconds()))
 	}
 	// The typed call would sit out a Retry-After up to ten times, unseen.
-	request := n.client.Core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("eviction").MaxRetries(0)
+	request := n.Client.Core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("eviction").MaxRetries(0)
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 		request.Param("dryRun", metav1.DryRunAll)
 	}
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name}, DeleteOptions: options}
-	return n.client.Explain(ctx, request.Body(eviction).Do(ctx).Error())
+	return n.Client.Explain(ctx, request.Body(eviction).Do(ctx).Error())
 }
 
 // delete is not retried by client-go either, since each try has to be checked first.
 func (n *Node) delete(ctx context.Context, p Pod, grace time.Duration) error {
 	options := metav1.NewPreconditionDeleteOptions(string(p.UID))
 	options.GracePeriodSeconds = new(int64(grace.Seconds()))
-	err := n.client.Core.RESTClient().Delete().Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Body(options).Do(ctx).Error()
-	return n.client.Explain(ctx, err)
+	err := n.Client.Core.RESTClient().Delete().Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Body(options).Do(ctx).Error()
+	return n.Client.Explain(ctx, err)
 }
 
 func interpret(verb string, err error, pdbs []pdb) answer {

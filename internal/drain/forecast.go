@@ -47,18 +47,18 @@ func (n *Node) Forecast(ctx context.Context, options Options, hookTimeout time.D
 	if err != nil {
 		return nil, err
 	}
-	if f.pdbs, err = pdbQuery(n.client).List(ctx); err != nil {
+	if f.pdbs, err = pdbQuery(n.Client).List(ctx); err != nil {
 		return nil, err
 	}
-	namespaces, err := listNamespaces(ctx, n.client)
+	namespaces, err := namespaceQuery(n.Client).List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	byAddress, err := servicesWithIPTargets(ctx, n.client)
+	byAddress, err := servicesWithIPTargets(ctx, n.Client)
 	if err != nil {
 		return nil, err
 	}
-	services := n.cluster.services.get(n.client).Await(ctx)
+	services := n.cluster.services.get(n.Client).Await(ctx)
 	slices.SortFunc(pods, inOrder)
 
 	forecasts := make([]Forecast, len(pods))
@@ -140,7 +140,7 @@ func (f *forecaster) byWorkload(ctx context.Context, p podState) (reason string,
 	if w.Replicas == 0 || p.protected() {
 		return "", false, harm, nil
 	}
-	hasNode, err := w.HasNode(ctx, f.node.client, f.node.Name, f.node.zoneOf(p.pod))
+	hasNode, err := w.HasNode(ctx, f.node.Client, f.node.Name, f.node.zoneOf(p.pod))
 	obstacle := w.WhyNoSurge(p.options.Surge)
 	if p.wantsSurge() {
 		obstacle = p.noSurge()

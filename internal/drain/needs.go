@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/kube"
@@ -75,30 +73,6 @@ func namespaceQuery(client *kube.Client) kube.Query[*corev1.NamespaceList, *core
 	}
 }
 
-// watchNamespaces gives up if RBAC forbids it, as that of the first release does.
-func watchNamespaces(ctx context.Context, log *slog.Logger, client *kube.Client) *kube.Cache[namespace] {
-	ctx, stop := context.WithCancel(ctx)
-	cache := namespaceQuery(client).Cache(ctx, log)
-	go func() {
-		defer stop()
-		cache.Each(ctx, func(view kube.View[namespace]) {
-			if apierrors.IsForbidden(view.Err) {
-				stop()
-			}
-		})
-	}()
-	return cache
-}
-
-// listNamespaces finds none if RBAC forbids it.
-func listNamespaces(ctx context.Context, client *kube.Client) ([]namespace, error) {
-	all, err := namespaceQuery(client).List(ctx)
-	if apierrors.IsForbidden(err) {
-		return nil, nil
-	}
-	return all, err
-}
-
 // needsIn looks a namespace up. all is sorted by name.
 func needsIn(all []namespace, name string) needs {
 	if i, found := slices.BinarySearchFunc(all, name, func(n namespace, name string) int { return strings.Compare(n.name, name) }); found {
@@ -143,12 +117,10 @@ func (p Pod) allowance(o Options) Options {
 
 // namespaceNeeds returns what a namespace asks for. While namespaces can't be read, the last known answer stands.
 func (r *run) namespaceNeeds(view kube.View[namespace], name string) needs {
-	if view.Synced || apierrors.IsForbidden(view.Err) { // no wait cures a lack of permission
-		r.State.NamespacesRead = true
-	}
 	if !view.Synced {
 		return needs{Needs: r.State.Namespaces[name]}
 	}
+	r.State.NamespacesRead = true
 	n := needsIn(view.Items, name)
 	if n.Needs != (record.Needs{}) {
 		r.State.Namespaces[name] = n.Needs
@@ -178,18 +150,15 @@ func (r *run) awaitNamespaces(view kube.View[namespace], options Options, now ti
 	return time.Time{}
 }
 
-// LongestAllowance returns the longest timeout that any pod on the node asks for. Pods that are left
-// to finish don't count, since they go on with their work while their node waits.
-func (n *Node) LongestAllowance(ctx context.Context) (longest time.Duration, err error) {
-	pods, err := n.Pods(ctx)
-	namespaces := n.cluster.namespaces.get(n.client).Await(ctx)
+// LongestTimeout returns the longest timeout that any of the node's pods asks for. Pods that
+// are left to finish don't count, since they go on with their work while their node is queued.
+func (n *Node) LongestTimeout(ctx context.Context, pods []Pod) (longest time.Duration, err error) {
+	namespaces := n.cluster.namespaces.get(n.Client).Await(ctx)
 	for _, p := range pods {
-		if p = p.withNeeds(needsIn(namespaces.Items, p.Namespace)); p.Stays == "" && !p.completing() {
+		p = p.withNeeds(needsIn(namespaces.Items, p.Namespace))
+		if p.Stays == "" && !p.completing() {
 			longest = max(longest, p.Timeout)
 		}
 	}
-	if !namespaces.Synced && !apierrors.IsForbidden(namespaces.Err) {
-		err = cmp.Or(err, namespaces.Err, ctx.Err())
-	}
-	return longest, err
+	return longest, cmp.Or(namespaces.Err, ctx.Err())
 }

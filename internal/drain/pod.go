@@ -99,8 +99,8 @@ func (p Pod) NeedsRoutes() bool {
 
 func (n *Node) podQuery() kube.Query[*corev1.PodList, *corev1.Pod, Pod] {
 	return kube.Query[*corev1.PodList, *corev1.Pod, Pod]{
-		What: "pods", Client: n.client, From: n.client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + n.Name,
-		Keep: func(p *corev1.Pod) (Pod, bool) { return newPod(p, n.client), true },
+		What: "pods", Client: n.Client, From: n.Client.Core.Pods(metav1.NamespaceAll), Fields: "spec.nodeName=" + n.Name,
+		Keep: func(p *corev1.Pod) (Pod, bool) { return newPod(p, n.Client), true },
 	}
 }
 

@@ -30,7 +30,7 @@ func clone(state record.Drain, pods report.Pods) (record.Drain, report.Pods) {
 	state.Workloads, state.Progress, state.Forced = editable(state.Workloads), editable(state.Progress), editable(state.Forced)
 	state.Rounds = editable(state.Rounds)
 	pods.Removed = slices.Clone(pods.Removed)
-	state.Namespaces, state.Moves = editable(state.Namespaces), editable(state.Moves)
+	state.Namespaces = editable(state.Namespaces)
 	pods.Evicted, pods.Forced = slices.Clone(pods.Evicted), slices.Clone(pods.Forced)
 	pods.Surged, pods.NotSurged = slices.Clone(pods.Surged), slices.Clone(pods.NotSurged)
 	return state, pods

@@ -79,7 +79,7 @@ func (n *Node) WatchSiblings(ctx context.Context, log *slog.Logger, p Pod, tell 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	kube.Query[*corev1.PodList, *corev1.Pod, struct{}]{
-		What: "the siblings of " + p.String(), Client: n.client, From: n.client.Core.Pods(p.Namespace), Labels: n.siblingLabels(p).String(),
+		What: "the siblings of " + p.String(), Client: n.Client, From: n.Client.Core.Pods(p.Namespace), Labels: n.siblingLabels(p).String(),
 		Keep: func(other *corev1.Pod) (struct{}, bool) {
 			return struct{}{}, other.Spec.NodeName != n.Name && !workload.HasFinished(other)
 		},
@@ -95,7 +95,7 @@ func (n *Node) WatchSiblings(ctx context.Context, log *slog.Logger, p Pod, tell 
 
 // siblingLabels returns the labels that p shares with its siblings.
 func (n *Node) siblingLabels(p Pod) labels.Set {
-	for _, s := range selecting(n.cluster.services.get(n.client).View().Items, p) {
+	for _, s := range selecting(n.cluster.services.get(n.Client).View().Items, p) {
 		if s.local {
 			return s.selector
 		}

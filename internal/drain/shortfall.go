@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/workload"
 )
@@ -63,7 +64,7 @@ func (p Pod) shortfalls(limits Limits) (all []string) {
 // Shortfalls reads every pod of the cluster, and says which wishes a drain would cut short and which workloads it can't protect.
 // One pod speaks for all of its controller's. limitsOf returns the limits for an instance, or false if offramp would not drain it.
 func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf func(instance string) (Limits, bool)) ([]string, error) {
-	namespaces, err := listNamespaces(ctx, client)
+	namespaces, err := namespaceQuery(client).List(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -76,8 +77,8 @@ func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf f
 		return nil, err
 	}
 	onNode := map[string]Limits{}
-	if err := eachNode(ctx, client, "", func(n *corev1.Node) {
-		if limits, ours := limitsOf(instanceOf(n)); ours {
+	if err := node.Each(ctx, client, "", func(n *corev1.Node) {
+		if limits, ours := limitsOf(node.InstanceOf(n)); ours {
 			onNode[n.Name] = limits
 		}
 	}); err != nil {

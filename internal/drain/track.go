@@ -147,9 +147,6 @@ func (r *run) endOutage(now time.Time) {
 
 // countEffect reports a pod as evicted or forced, now that it has been seen to stop.
 func (r *run) countEffect(t *tracked, now time.Time) {
-	if r.TrackMoves && t.state.Request != "" {
-		r.State.LastMove = now
-	}
 	if t.state.Request != "" {
 		r.OnHarm(t.state.Harm, t.state.Outage)
 	}

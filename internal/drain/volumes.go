@@ -34,7 +34,7 @@ func attachmentQuery(client *kube.Client) kube.Query[*storagev1.VolumeAttachment
 // AwaitVolumes waits until the node's volumes have detached, but for those of
 // pods that stay, or until ctx ends. It adds the volumes that it waited for to awaited.
 func (n *Node) AwaitVolumes(ctx context.Context, log *slog.Logger, drain record.Drain, awaited []string) (report.Outcome, []string) {
-	cache := n.cluster.attachments.get(n.client)
+	cache := n.cluster.attachments.get(n.Client)
 	var kept map[string]bool
 	for {
 		view := cache.Await(ctx)
@@ -87,12 +87,12 @@ func (n *Node) keptVolumes(ctx context.Context, drain record.Drain) (map[string]
 			continue
 		}
 		for _, name := range p.claims {
-			claim, err := n.client.Core.PersistentVolumeClaims(p.Namespace).Get(ctx, name, metav1.GetOptions{})
+			claim, err := n.Client.Core.PersistentVolumeClaims(p.Namespace).Get(ctx, name, metav1.GetOptions{})
 			if apierrors.IsNotFound(err) {
 				continue
 			}
 			if err != nil {
-				return nil, fmt.Errorf("reading the claim %s/%s: %w", p.Namespace, name, n.client.Explain(ctx, err))
+				return nil, fmt.Errorf("reading the claim %s/%s: %w", p.Namespace, name, n.Client.Explain(ctx, err))
 			}
 			kept[claim.Spec.VolumeName] = true
 		}

@@ -25,7 +25,7 @@ func (n *Node) withdraw(ctx context.Context, p Pod, pdbs []pdb) answer {
 	if err := n.evict(ctx, p, p.Grace, true); err != nil {
 		return interpret("evicted", err, pdbs)
 	}
-	err := workload.Withdraw(ctx, n.client, p.ref())
+	err := workload.Withdraw(ctx, n.Client, p.ref())
 	// A failure that can pass is no reason to drop requests, so it is tried again like an eviction that has failed.
 	if a := interpret("taken out of its Services", err, nil); a.verdict == failed {
 		return a

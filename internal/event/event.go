@@ -11,6 +11,7 @@ import (
 
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/notice"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/text"
 )
 
@@ -45,6 +46,20 @@ type Message struct {
 	// Ignored says why the message asks for nothing.
 	Ignored string
 	Err     error
+}
+
+// Events returns what the message says of each instance.
+func (m Message) Events() (events []record.Event) {
+	switch {
+	case m.Action != nil:
+		return []record.Event{{Action: *m.Action}}
+	case m.Launch != nil:
+		return []record.Event{{Action: m.Launch.Action, Launching: true, IntoPool: m.Launch.IntoPool}}
+	}
+	for _, n := range m.Notices {
+		events = append(events, record.Event{Action: hook.Action{Instance: n.Instance}, Notice: &n})
+	}
+	return events
 }
 
 // envelope has the fields of every form. encoding/json matches them in any letter case.
@@ -84,7 +99,7 @@ func (b *batch) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-type record struct {
+type batchRecord struct {
 	MessageID string  `json:"messageId"`
 	Body      *string `json:"body"`
 	Sns       *struct{ Message string }
@@ -109,7 +124,7 @@ func Decode(payload []byte) (Event, error) {
 	}
 	var event Event
 	for i, raw := range *e.Records {
-		var r record
+		var r batchRecord
 		m, err := Message{}, unmarshal(raw, &r)
 		if err == nil {
 			m, err = r.open()
@@ -124,7 +139,7 @@ func Decode(payload []byte) (Event, error) {
 	return event, nil
 }
 
-func (r record) open() (Message, error) {
+func (r batchRecord) open() (Message, error) {
 	switch {
 	case r.Sns != nil:
 		return unwrap("Sns.Message", r.Sns.Message, 2)
@@ -204,7 +219,7 @@ func (n notification) sent() (time.Time, error) {
 	return time.Time{}, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
 }
 
-func unmarshal[T envelope | record | notification | interruption | healthEvent](data []byte, into *T) error {
+func unmarshal[T envelope | batchRecord | notification | interruption | healthEvent](data []byte, into *T) error {
 	data = bytes.TrimSpace(text.UTF8(data))
 	if !bytes.HasPrefix(data, []byte("{")) {
 		return errors.New("not a JSON object")

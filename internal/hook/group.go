@@ -37,6 +37,9 @@ func NotIgnored(groups []Group) []Group {
 	return slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Tags.Ignored() })
 }
 
+// TerminatingWait is the state of an instance that waits on a terminate hook, and is then terminated.
+const TerminatingWait = "Terminating:Wait"
+
 // RetainFix is how to make a group retain.
 const RetainFix = "set TerminateHookAbandon to retain in the group's instance lifecycle policy"
 
@@ -71,10 +74,15 @@ func (c Client) Groups(ctx context.Context) ([]Group, error) {
 // GroupOf returns the cluster's group that has the instance, or one with no name.
 func (c Client) GroupOf(ctx context.Context, instance string) (Group, error) {
 	groups, err := c.Groups(ctx)
+	return GroupWith(groups, instance), err
+}
+
+// GroupWith returns the one of the groups that has the instance, or one with no name.
+func GroupWith(groups []Group, instance string) Group {
 	if i := slices.IndexFunc(groups, func(g Group) bool { return g.States[instance] != "" }); i >= 0 {
-		return groups[i], nil
+		return groups[i]
 	}
-	return Group{}, err
+	return Group{}
 }
 
 func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalingGroupsInput) ([]Group, error) {
@@ -176,7 +184,7 @@ func (c Client) Waiting(g Group) []Action {
 	for id, state := range g.States {
 		a := Action{Instance: id, Group: g.Name, Hook: c.Name, Pooled: state == "Warmed:Terminating:Wait", Returns: state == "ReplacingRootVolume:Wait"}
 		a.Survives = a.Returns || strings.HasPrefix(state, "Warmed:Pending")
-		if a.Survives || a.Pooled || state == "Terminating:Wait" {
+		if a.Survives || a.Pooled || state == TerminatingWait {
 			actions = append(actions, a)
 		}
 	}

@@ -191,14 +191,6 @@ func (l *Limiter) scarce() (scarce bool) {
 	return scarce
 }
 
-// Backlog is how long the calls that wait now will take.
-func (l *Limiter) Backlog() (d time.Duration) {
-	if l != nil {
-		l.locked(func() { d = time.Duration(float64(len(l.waiting)) / l.rate(time.Now()) * float64(time.Second)) })
-	}
-	return d
-}
-
 func (l *Limiter) locked(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -117,6 +117,6 @@ func TestACallThatGivesUpLeavesTheQueue(t *testing.T) {
 
 		require.ErrorIs(t, l.wait(ctx, priority{}), context.DeadlineExceeded)
 
-		assert.Zero(t, l.Backlog())
+		assert.Empty(t, l.waiting)
 	})
 }

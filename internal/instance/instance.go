@@ -4,7 +4,6 @@ package instance
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -29,6 +28,8 @@ type Instance struct {
 	Windows bool   `json:"windows,omitempty"`
 	// Ignored means that a tag exempts it.
 	Ignored bool `json:"ignored,omitempty"`
+	// Tagged means that a tag names the cluster.
+	Tagged bool `json:"tagged,omitempty"`
 	// Dead means that it has stopped running, or that EC2 has forgotten it.
 	Dead bool `json:"dead,omitempty"`
 }
@@ -39,9 +40,9 @@ type Directory struct {
 }
 
 // NewDirectory returns a Directory that works until ctx ends.
-func NewDirectory(ctx context.Context, api ec2.DescribeInstancesAPIClient) *Directory {
+func NewDirectory(ctx context.Context, api ec2.DescribeInstancesAPIClient, cluster string) *Directory {
 	return &Directory{batch.New(ctx, perCall, func(ctx context.Context, ids []string) (map[string]Instance, error) {
-		return describe(ctx, api, ids)
+		return describe(ctx, api, cluster, ids)
 	})}
 }
 
@@ -50,7 +51,7 @@ func (d *Directory) Get(ctx context.Context, id string) (Instance, error) {
 	return d.batches.Get(ctx, id)
 }
 
-func describe(ctx context.Context, api ec2.DescribeInstancesAPIClient, ids []string) (map[string]Instance, error) {
+func describe(ctx context.Context, api ec2.DescribeInstancesAPIClient, cluster string, ids []string) (map[string]Instance, error) {
 	found := make(map[string]Instance, len(ids))
 	for _, id := range ids {
 		found[id] = Instance{ID: id, Dead: true}
@@ -68,14 +69,18 @@ func describe(ctx context.Context, api ec2.DescribeInstancesAPIClient, ids []str
 		}
 		for _, reservation := range page.Reservations {
 			for _, i := range reservation.Instances {
-				found[aws.ToString(i.InstanceId)] = convert(i)
+				found[aws.ToString(i.InstanceId)] = convert(i, cluster)
 			}
 		}
 	}
 	return found, nil
 }
 
-func convert(i types.Instance) Instance {
+func convert(i types.Instance, cluster string) Instance {
+	set := tags.Set{}
+	for _, t := range i.Tags {
+		set[aws.ToString(t.Key)] = aws.ToString(t.Value)
+	}
 	arch := string(i.Architecture)
 	if i.Architecture == types.ArchitectureValuesX8664 {
 		arch = "amd64"
@@ -88,7 +93,8 @@ func convert(i types.Instance) Instance {
 		IPv6Address: aws.ToString(i.Ipv6Address),
 		Arch:        arch,
 		Windows:     i.Platform != "",
-		Ignored:     slices.ContainsFunc(i.Tags, func(t types.Tag) bool { return tags.Exempts(aws.ToString(t.Key), aws.ToString(t.Value)) }),
+		Ignored:     set.Ignored(),
+		Tagged:      set.Name(cluster),
 		Dead:        i.State != nil && i.State.Name != types.InstanceStateNameRunning && i.State.Name != types.InstanceStateNamePending,
 	}
 }

@@ -38,33 +38,51 @@ type Access struct {
 
 // Client returns the cluster's client.
 func (a *Access) Client(ctx context.Context) (*Client, error) {
-	// A warm function can outlive the credentials in a secret that has been rotated.
-	known := a.client.Load()
-	if known != nil && (a.Secret == "" || !known.refused.Load()) {
+	if known := a.client.Load(); known != nil {
 		return known, nil
 	}
-	config, err := a.config(ctx)
+	config, first, err := a.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
+	transport := &rotating{}
+	transport.current.Store(first)
+	if a.Secret != "" {
+		transport.reload = func(ctx context.Context) (*connection, error) {
+			_, next, err := a.connect(ctx)
+			return next, err
+		}
+	}
+	c, err := newClient(config, transport)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to the cluster: %w", err)
+	}
+	a.client.CompareAndSwap(nil, c)
+	return a.client.Load(), nil
+}
+
+// connect reads the address and the credentials.
+func (a *Access) connect(ctx context.Context) (*rest.Config, *connection, error) {
+	config, err := a.config(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	config.UserAgent = "offramp"
 	config.Wrap(a.Transport)
-	identity := func(context.Context) string { return "the kubeconfig's credentials" }
+	c := &connection{identity: func(context.Context) string { return "the kubeconfig's credentials" }}
 	tokens, err := a.iam(config)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if tokens != nil {
 		config.ExecProvider = nil
 		config.Wrap(tokens.sign)
-		identity = tokens.identity
+		c.identity = tokens.identity
 	}
-	c, err := newClient(config)
-	if err != nil {
-		return nil, fmt.Errorf("connecting to the cluster: %w", err)
+	if c.RoundTripper, err = rest.TransportFor(config); err != nil {
+		return nil, nil, fmt.Errorf("connecting to the cluster: %w", err)
 	}
-	c.identity = identity
-	a.client.CompareAndSwap(known, c)
-	return a.client.Load(), nil
+	return config, c, nil
 }
 
 // Do runs f with the client, and explains its error.

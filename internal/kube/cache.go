@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
@@ -58,21 +59,40 @@ func (q Query[L, O, V]) list(ctx context.Context) (items map[string]V, version s
 	items = map[string]V{}
 	options := metav1.ListOptions{FieldSelector: q.Fields, LabelSelector: q.Labels, Limit: pageSize}
 	for {
-		page, err := q.From.List(ctx, options)
+		info, err := q.readPage(ctx, options, items)
 		if err != nil {
 			return nil, "", fmt.Errorf("listing %s: %w", q.What, q.Client.Explain(ctx, err))
 		}
-		info, err := meta.ListAccessor(page)
-		if err != nil {
-			return nil, "", err
-		}
-		if err := meta.EachListItem(page, func(item runtime.Object) error { q.apply(items, watch.Added, item); return nil }); err != nil {
-			return nil, "", err
-		}
-		if options.Continue = info.GetContinue(); options.Continue == "" {
-			return items, info.GetResourceVersion(), nil
+		if options.Continue = info.Continue; options.Continue == "" {
+			return items, info.ResourceVersion, nil
 		}
 	}
+}
+
+// readPage adds one page to items, within the client's budget of bytes.
+func (q Query[L, O, V]) readPage(ctx context.Context, options metav1.ListOptions, items map[string]V) (metav1.ListMeta, error) {
+	release, err := q.Client.budget.reserve(ctx, reflect.TypeFor[L]())
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	size := 0
+	defer func() { release(size) }()
+	page, err := q.From.List(ctx, options)
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	if sized, ok := runtime.Object(page).(interface{ Size() int }); ok {
+		size = sized.Size()
+	}
+	info, err := meta.ListAccessor(page)
+	if err != nil {
+		return metav1.ListMeta{}, err
+	}
+	err = meta.EachListItem(page, func(item runtime.Object) error {
+		q.apply(items, watch.Added, item)
+		return nil
+	})
+	return metav1.ListMeta{Continue: info.GetContinue(), ResourceVersion: info.GetResourceVersion()}, err
 }
 
 // apply reports whether the event touched items.

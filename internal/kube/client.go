@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -35,23 +34,16 @@ type Client struct {
 	// Authorization tells which rights we have.
 	Authorization authorizationv1.AuthorizationV1Interface
 
-	// identity says whose credentials these are.
-	identity func(context.Context) string
-	// refused means that the cluster has answered them with a 401.
-	refused atomic.Bool
-	clock   serverClock
+	transport *rotating
+	clock     serverClock
+	budget    *budget
 }
 
-func newClient(config *rest.Config) (*Client, error) {
-	config.UserAgent = "offramp"
+func newClient(config *rest.Config, transport *rotating) (c *Client, err error) {
 	config.QPS = -1 // callers bound their own concurrency; the default is 5 requests a second
 	config.WarningHandler = rest.NoWarnings{}
-	c := &Client{}
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return bounded{clockReader{next, &c.clock}} })
-	shared, err := rest.HTTPClientFor(config)
-	if err != nil {
-		return nil, err
-	}
+	c = &Client{transport: transport, budget: newBudget()}
+	shared := &http.Client{Transport: bounded{clockReader{transport, &c.clock}}}
 	if c.Core, err = corev1.NewForConfigAndClient(config, shared); err != nil {
 		return nil, err
 	}
@@ -76,6 +68,5 @@ func (c *Client) Explain(ctx context.Context, err error) error {
 	if !apierrors.IsUnauthorized(err) {
 		return err
 	}
-	c.refused.Store(true)
-	return fmt.Errorf("the cluster does not accept %s: %w", c.identity(ctx), err)
+	return fmt.Errorf("the cluster does not accept %s: %w", c.transport.current.Load().identity(ctx), err)
 }

@@ -3,112 +3,119 @@ package launch
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/batch"
+	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/kube"
+	"github.com/offramp/offramp/internal/node"
 )
 
 const (
-	// callTimeout bounds connecting to the cluster, and asking EC2 for addresses.
+	// callTimeout bounds connecting to the cluster, and asking EC2 for an address.
 	callTimeout = 5 * time.Second
 	// refreshTimeout is enough to list the Nodes of a large cluster.
 	refreshTimeout = 20 * time.Second
-	// newWatchesPerLook spreads the lists of pods out, when hundreds of Nodes are Ready at once.
-	newWatchesPerLook = 25
 )
 
-// cluster follows the Nodes, and the DaemonSets' pods on those that are launching and Ready. It makes no call before it is asked to.
-type cluster struct {
-	Options
+// Cluster is the watches that all launches share. It makes no call before it is asked to.
+type Cluster struct {
 	// ctx is that of the watches.
 	ctx    context.Context
-	client *kube.Client
-	nodes  *kube.Cache[node]
-	// unbound has the DaemonSets' pods that the scheduler has not got to yet.
-	unbound *kube.Cache[daemon]
-	// pods has a watch for each Node, by name.
-	pods     map[string]podWatch
-	machines machines
-	// failed is when the API server last could not be read.
-	failed time.Time
+	log    *slog.Logger
+	access *kube.Access
+
+	views     *batch.Batcher[struct{}, clusterView]
+	refreshes *batch.Batcher[*watches, struct{}]
+	// last is the view that was last made. Only the calls of views touch it, and those come one at a time.
+	last   clusterView
+	failed atomic.Pointer[time.Time]
 }
 
+type watches struct {
+	client *kube.Client
+	nodes  *kube.Cache[nodeState]
+	// unbound has the DaemonSets' pods that the scheduler has not got to yet.
+	unbound *kube.Cache[daemon]
+}
+
+// clusterView has the Nodes by the instance that they name, and those that name none by their addresses.
+type clusterView struct {
+	*watches
+	named, unnamed map[string]readiness
+	// changed is closed once the Nodes have changed.
+	changed <-chan struct{}
+}
+
+// podWatch follows the DaemonSets' pods on one Node. Its zero value follows none.
 type podWatch struct {
 	*kube.Cache[daemon]
+	node string
 	stop context.CancelFunc
 }
 
-// look says how each instance's Node stands, by what the watches have seen.
-func (c *cluster) look(ctx context.Context, instances []string) map[string]readiness {
-	all := make(map[string]readiness, len(instances))
-	c.machines.describe(ctx, instances)
-	nodes, err := c.readNodes(ctx)
-	named, unnamed := index(nodes)
-	newWatches, wanted := 0, map[string]bool{}
-	for _, id := range instances {
-		i := c.machines.described[id]
-		host, _, _ := strings.Cut(i.DNSName, ".")
-		r := best(named[id], unnamed[i.Address], unnamed[i.IPv6Address], unnamed[i.DNSName], unnamed[host])
-		switch _, watched := c.pods[r.node]; {
-		case err != nil:
-			r = r.failing(err)
-		case r.node == "":
-			r = readiness{cause: NoNode, reason: drain.NoNode}
-		case r.cause != "":
-		case !watched && newWatches == newWatchesPerLook:
-			r = r.failing(errUnread)
-		default:
-			wanted[r.node] = true
-			if !watched {
-				newWatches++
-				c.watchPods(r.node)
-			}
-			r = c.judgePods(r)
-		}
-		all[id] = c.machines.overrule(id, r)
+func (w *podWatch) close() {
+	if w.Cache != nil {
+		w.stop()
 	}
-	for name, w := range c.pods {
-		if !wanted[name] {
-			w.stop()
-			delete(c.pods, name)
-		}
-	}
-	return all
+	*w = podWatch{}
 }
 
-func (c *cluster) readNodes(ctx context.Context) ([]node, error) {
-	if c.client == nil {
+// NewCluster returns a Cluster whose watches last until ctx ends.
+func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
+	c := &Cluster{ctx: ctx, log: log, access: access}
+	c.failed.Store(&time.Time{})
+	c.views = batch.Each(ctx, func(ctx context.Context, _ struct{}) (clusterView, error) { return c.view(ctx) })
+	c.refreshes = batch.Each(ctx, func(ctx context.Context, w *watches) (none struct{}, _ error) {
+		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+		defer cancel()
+		w.nodes.Refresh(ctx)
+		w.unbound.Refresh(ctx)
+		return none, ctx.Err()
+	})
+	return c
+}
+
+// lastFailure is when the API server last could not be read.
+func (c *Cluster) lastFailure() time.Time { return *c.failed.Load() }
+
+// noteFailure leaves out what the invocation's end has caused.
+func (c *Cluster) noteFailure(err error) {
+	if err != nil && c.ctx.Err() == nil {
+		c.failed.Store(new(time.Now()))
+	}
+}
+
+func (c *Cluster) view(ctx context.Context) (clusterView, error) {
+	if c.last.watches == nil {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
-		client, err := c.Cluster.Client(ctx)
+		client, err := c.access.Client(ctx)
 		if err != nil {
-			c.fail()
-			return nil, err
+			c.noteFailure(err)
+			return c.last, err
 		}
-		c.client = client
-		c.nodes = kube.Query[*corev1.NodeList, *corev1.Node, node]{
-			What: "nodes", Client: client, From: client.Core.Nodes(), Keep: func(n *corev1.Node) (node, bool) { return nodeOf(n), true },
-		}.Cache(c.ctx, c.Log)
-		c.unbound = c.daemons(c.ctx, "", appsv1.ControllerRevisionHashLabelKey)
+		nodes := kube.Query[*corev1.NodeList, *corev1.Node, nodeState]{
+			What: "nodes", Client: client, From: client.Core.Nodes(),
+			Keep: func(n *corev1.Node) (nodeState, bool) { return stateOf(n), true },
+		}
+		c.last.watches = &watches{client, nodes.Cache(c.ctx, c.log), c.daemons(c.ctx, client, "", appsv1.ControllerRevisionHashLabelKey)}
 	}
-	view := c.nodes.View()
-	if view.Err != nil {
-		c.fail()
+	view := c.last.nodes.View()
+	c.noteFailure(view.Err)
+	nodes, err := items(view)
+	if view.Changed != c.last.changed {
+		c.last.changed = view.Changed
+		c.last.named, c.last.unnamed = index(nodes)
 	}
-	return items(view)
-}
-
-// fail notes that the API server could not be read, unless the invocation's end is why.
-func (c *cluster) fail() {
-	if c.ctx.Err() == nil {
-		c.failed = time.Now()
-	}
+	return c.last, err
 }
 
 func items[V any](view kube.View[V]) ([]V, error) {
@@ -118,8 +125,7 @@ func items[V any](view kube.View[V]) ([]V, error) {
 	return view.Items, nil
 }
 
-// index returns the Nodes by the instance that they name, and those that name none by their addresses.
-func index(nodes []node) (named, unnamed map[string]readiness) {
+func index(nodes []nodeState) (named, unnamed map[string]readiness) {
 	named, unnamed = make(map[string]readiness, len(nodes)), map[string]readiness{}
 	for _, n := range nodes {
 		if n.instance != "" {
@@ -145,42 +151,53 @@ func best(candidates ...readiness) readiness {
 	return slices.MaxFunc(candidates, func(a, b readiness) int { return rank(a) - rank(b) })
 }
 
-func (c *cluster) watchPods(node string) {
-	ctx, stop := context.WithCancel(c.ctx)
-	c.pods[node] = podWatch{c.daemons(ctx, node, ""), stop}
-}
+// readiness says how the instance's Node stands. It has pods follow that Node while nothing else keeps it from taking pods.
+func (c *Cluster) readiness(ctx context.Context, id string, i instance.Instance, pods *podWatch) readiness {
+	view, err := c.views.Get(ctx, struct{}{})
+	host, _, _ := strings.Cut(i.DNSName, ".")
+	r := best(view.named[id], view.unnamed[i.Address], view.unnamed[i.IPv6Address], view.unnamed[i.DNSName], view.unnamed[host])
+	if r.node != pods.node || r.cause != "" {
+		pods.close()
+	}
+	switch {
+	case err != nil:
+		return r.failing(err)
+	case r.node == "":
+		return readiness{cause: NoNode, reason: node.NotFound}
+	case r.cause != "":
+		return r
+	}
 
-func (c *cluster) daemons(ctx context.Context, node, labels string) *kube.Cache[daemon] {
-	return kube.Query[*corev1.PodList, *corev1.Pod, daemon]{
-		What: "pods", Client: c.client, From: c.client.Core.Pods(""), Fields: "spec.nodeName=" + node, Labels: labels, Keep: awaitedDaemon,
-	}.Cache(ctx, c.Log)
-}
-
-func (c *cluster) judgePods(r readiness) readiness {
-	unbound, unboundErr := items(c.unbound.View())
-	bound, err := items(c.pods[r.node].View())
+	if pods.Cache == nil {
+		ctx, stop := context.WithCancel(c.ctx)
+		*pods = podWatch{c.daemons(ctx, view.client, r.node, ""), r.node, stop}
+	}
+	unbound, unboundErr := items(view.unbound.View())
+	bound, err := items(pods.View())
 	if err = cmp.Or(err, unboundErr); err != nil {
 		return r.failing(err)
 	}
 	return r.withDaemons(slices.Concat(bound, unbound))
 }
 
-// refresh lists the Nodes again, and the pods of these, since a watch that lags or hangs would mislead.
-func (c *cluster) refresh(ctx context.Context, nodes []string) {
-	if c.client == nil {
+func (c *Cluster) daemons(ctx context.Context, client *kube.Client, node, labels string) *kube.Cache[daemon] {
+	return kube.Query[*corev1.PodList, *corev1.Pod, daemon]{
+		What: "pods", Client: client, From: client.Core.Pods(""), Fields: "spec.nodeName=" + node, Labels: labels, Keep: awaitedDaemon,
+	}.Cache(ctx, c.log)
+}
+
+// refresh lists the Nodes and these pods again, since a watch that lags or hangs would mislead.
+func (c *Cluster) refresh(ctx context.Context, pods podWatch) {
+	view, _ := c.views.Get(ctx, struct{}{}) // an error has been noted
+	if view.watches == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-	defer cancel()
-	c.nodes.Refresh(ctx)
-	c.unbound.Refresh(ctx)
-	each(nodes, func(name string) error {
-		if w, watched := c.pods[name]; watched {
-			w.Refresh(ctx)
-		}
-		return nil
-	})
-	if ctx.Err() != nil {
-		c.fail()
+	_, err := c.refreshes.Get(ctx, view.watches)
+	c.noteFailure(err)
+	if pods.Cache != nil {
+		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
+		defer cancel()
+		pods.Refresh(ctx)
+		c.noteFailure(ctx.Err())
 	}
 }

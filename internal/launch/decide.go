@@ -4,8 +4,8 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
-	"github.com/offramp/offramp/internal/store"
 )
 
 const (
@@ -29,13 +29,14 @@ type observed struct {
 }
 
 // decide returns how a launch is to end now, or false if it is to be held.
-func decide(l store.Launch, seen observed, now time.Time) (o Outcome, ends bool) {
-	o = Outcome{Instance: l.Instance, Group: l.Group, Node: seen.node, Result: report.Continue, Reason: seen.reason}
+func decide(r record.Record, seen observed, now time.Time) (o Outcome, ends bool) {
+	l := r.Launch
+	o = Outcome{Instance: r.Action.Instance, Group: r.Action.Group, Node: seen.node, Result: report.Continue, Reason: seen.reason}
 	due, overdue := change.Due(l.Deadline, now), change.Due(l.Deadline.Add(mostOvertime), now)
 	switch seen.cause {
 	case "":
 		o.Reason = "the Node can take pods"
-		return o, overdue || now.Sub(seen.since) >= min(settleTime, l.Deadline.Sub(l.Began)/10)
+		return o, overdue || now.Sub(seen.since) >= min(settleTime, l.Deadline.Sub(r.Admitted)/10)
 	case ignored:
 		return o, true
 	case stopped:

@@ -1,49 +1,34 @@
 // Package launch holds a new instance on a launch hook until its Node can take pods.
-//
-// One invocation at a time watches all of a cluster's launches, under a lease that is apart from
-// the departures'. It finds them by describing the groups, so an event only has to wake somebody.
 package launch
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
-	"github.com/offramp/offramp/internal/batch"
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
-	"github.com/offramp/offramp/internal/kube"
-	"github.com/offramp/offramp/internal/metrics"
-	"github.com/offramp/offramp/internal/panics"
+	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
-	"github.com/offramp/offramp/internal/store"
 )
 
 const (
-	// atOnce is how many calls are made at a time, besides heartbeats. It is small, so that a departure's calls don't queue behind many.
-	atOnce = 4
-	// hookMaxAge is how long a reading of a group's launch hook is used.
-	hookMaxAge = time.Minute
+	// lookInterval is the time between looks at the watches, which cost no call.
+	lookInterval = 2 * time.Second
+	// describeInterval is the time between questions to EC2 about an instance that it has described.
+	describeInterval = 30 * time.Second
+	// refreshMaxAge is how long a fresh reading of the cluster can bear out a timeout. It is less than recoveryTime.
+	refreshMaxAge = time.Minute
+	// failureResolution is how exactly the time of the cluster's last failure is stored.
+	failureResolution = 10 * time.Second
+	// GlobalMargin is how long before its hook's global timeout a launch times out at the latest.
+	GlobalMargin = 5 * time.Minute
 )
-
-// Options are the surroundings of one invocation.
-type Options struct {
-	Settings config.Settings
-	// Hooks acts on the launch hook.
-	Hooks     hook.Client
-	Cluster   *kube.Access
-	Instances *instance.Directory
-	// Store is nil for an invocation that works alone.
-	Store   *store.Store
-	Log     *slog.Logger
-	Metrics *metrics.Emitter
-}
 
 // Outcome is how a launch has ended.
 type Outcome struct {
@@ -56,81 +41,32 @@ type Outcome struct {
 	Reason string `json:"reason"`
 }
 
-// Result is what an invocation has done about launches.
-type Result struct {
-	Ended []Outcome
-
-	// ended and notOpen are by instance.
-	ended, notOpen map[string]bool
-	ignored        map[hook.Launch]string
-	failed         map[hook.Launch]error
+// Event tells of the outcome.
+func (o Outcome) Event() notify.Event {
+	of := report.Report{Instance: o.Instance, Group: o.Group, Node: o.Node, Result: o.Result}
+	return notify.Event{Kind: notify.LaunchEnded, Report: of, Cause: string(o.Cause), Message: o.Reason}
 }
 
-// Of says what has become of one of the invocation's events. It has been ignored for a reason,
-// or is to be sent again because of an error, or else its launch has ended or will.
-func (r Result) Of(event hook.Launch) (ended bool, ignored string, err error) {
-	ended, ignored = r.ended[event.Instance], r.ignored[event]
-	if !ended && ignored == "" && r.notOpen[event.Instance] {
-		ignored = event.Instance + " has no open action on our launch hook"
+// Waiting returns an event under that hook's name for each instance of the group that waits to be launched.
+func Waiting(g hook.Group, hookName string) (events []record.Event) {
+	if hookName == "" {
+		return nil
 	}
-	return ended, ignored, r.failed[event]
-}
-
-// invocation is the work of one invocation on launches.
-type invocation struct {
-	Options
-	// hookOf has each group's launch hook, or nil if it lacks ours.
-	hookOf *batch.Batcher[string, *hook.Hook]
-	result Result
-}
-
-// Serve sees to the events' launches and, on a tick, to those whose events were lost. ctx must have
-// a deadline. Shortly before that, or when ctx is cancelled, the launches are left to the next tick.
-func Serve(ctx context.Context, o Options, events []hook.Launch, tick bool) Result {
-	in := &invocation{Options: o, hookOf: batch.Recent(ctx, hookMaxAge, o.Hooks.Hook)}
-	in.result = Result{ended: map[string]bool{}, notOpen: map[string]bool{}, ignored: map[hook.Launch]string{}, failed: map[hook.Launch]error{}}
-	if err := panics.Catch(func() error { in.serve(ctx, events, tick); return nil }); err != nil {
-		o.Log.Error("could not see to the launches", "error", err, panics.Stack(err))
-	}
-	return in.result
-}
-
-func (in *invocation) serve(ctx context.Context, events []hook.Launch, tick bool) {
-	var urgent, others []hook.Launch
-	for _, l := range events {
-		switch {
-		case l.Hook != in.Hooks.Name:
-			in.result.ignored[l] = fmt.Sprintf("%s waits on the launch hook %s, which is not ours", l.Instance, l.Hook)
-		case in.Settings.Mode == config.DryRun:
-			in.result.ignored[l] = "the launch of " + l.Instance + ", since MODE is dry-run"
-		case in.exemption(l, hook.Group{}) != "":
-			urgent = append(urgent, l)
-		default: // only the watcher looks at these, so that the other invocations make no call to Auto Scaling
-			others = append(others, l)
+	for _, state := range []string{hook.PendingWait, hook.WarmedPendingWait} {
+		for _, id := range g.InState(state) {
+			action := hook.Action{Instance: id, Group: g.Name, Hook: hookName}
+			events = append(events, record.Event{Action: action, Launching: true, IntoPool: state == hook.WarmedPendingWait})
 		}
 	}
-	in.pass(ctx, in.ownEvents(ctx, urgent))
-	var found []hook.Launch
-	if tick = tick && in.Hooks.Name != "" && in.Settings.Mode != config.DryRun; tick {
-		found = in.pass(ctx, in.search(ctx, true).waiting)
-	}
-	if len(others)+len(found) > 0 || tick && in.Settings.Mode == config.Act && in.leftOver(ctx) {
-		newWatcher(in).run(ctx, others, found)
-	}
+	return events
 }
 
-// candidate is a launch in one of the cluster's groups.
-type candidate struct {
-	hook.Launch
-	// exemption, if set, is why it is not held.
-	exemption string
-}
-
-func (in *invocation) exemption(l hook.Launch, g hook.Group) string {
+// Exemption says why a launch is not held, or is empty if it is.
+func Exemption(e record.Event, g hook.Group, s config.Settings) string {
 	switch {
-	case l.IntoPool:
+	case e.IntoPool:
 		return "it is bound for a warm pool"
-	case in.Settings.Mode == config.Observe:
+	case s.Mode == config.Observe:
 		return "MODE is observe"
 	case g.Tags.Ignored():
 		return "its group is tagged to be ignored"
@@ -138,79 +74,143 @@ func (in *invocation) exemption(l hook.Launch, g hook.Group) string {
 	return ""
 }
 
-// ownEvents returns the events that are about the cluster's groups.
-func (in *invocation) ownEvents(ctx context.Context, events []hook.Launch) (own []candidate) {
-	if len(events) == 0 {
-		return nil
+// NewRecord returns the record of a launch that waits on that hook.
+func NewRecord(a hook.Action, h hook.Hook, s config.Settings) record.Record {
+	timeout := s.LaunchTimeout
+	if h.Global > 0 { // zero is unknown
+		timeout = min(timeout, h.Global-GlobalMargin)
 	}
-	groups, err := in.Hooks.Groups(ctx)
-	for _, l := range events {
-		switch i := slices.IndexFunc(groups, func(g hook.Group) bool { return g.Name == l.Group }); {
-		case err != nil:
-			in.result.failed[l] = err
-		case i < 0:
-			in.result.ignored[l] = fmt.Sprintf("the group %q is not this cluster's", l.Group)
-		default:
-			own = append(own, candidate{l, in.exemption(l, groups[i])})
-		}
+	l := record.Launch{Deadline: time.Now().Add(timeout).UTC(), OnTimeout: report.Continue}
+	if s.OnLaunchTimeout == config.Abandon {
+		l.OnTimeout = report.Abandon
 	}
-	return own
+	r := record.NewLaunch(a, l)
+	r.HeartbeatTimeout = h.Heartbeat
+	return r
 }
 
-// pass completes the launches that are exempt, and returns the others.
-func (in *invocation) pass(ctx context.Context, candidates []candidate) (toHold []hook.Launch) {
-	for i, err := range each(candidates, func(c candidate) error {
-		if c.exemption == "" {
-			return nil
-		}
-		return in.Hooks.Complete(ctx, c.Action, report.Continue)
-	}) {
-		switch c := candidates[i]; {
-		case c.exemption == "":
-			toHold = append(toHold, c.Launch)
-		case err == nil:
-			in.ended(Outcome{Instance: c.Instance, Group: c.Group, Result: report.Continue, Reason: c.exemption})
-		case errors.Is(err, hook.ErrClosed):
-			in.result.notOpen[c.Instance] = true
-		default:
-			in.Log.Warn("could not let an instance pass", "instance", c.Instance, "error", err)
-			in.result.failed[c.Launch] = err
-		}
-	}
-	return toHold
+// Launch is what one invocation has seen of one launch. It must be closed.
+type Launch struct {
+	Cluster *Cluster
+	// Hooks acts on the launch hook, and Alive keeps the action alive.
+	Hooks     hook.Client
+	Alive     *hook.KeepAlive
+	Instances *instance.Directory
+	Observer  *notify.Observer
+
+	seen observed
+	pods podWatch
+	// described is EC2's last answer, and describeErr the error since.
+	described   instance.Instance
+	describeErr error
+	// describeAt is when EC2 is asked again, and refreshed when the cluster was last read afresh for a timeout.
+	describeAt, refreshed time.Time
 }
 
-// leftOver reports whether an invocation has left launches in the bucket. They need a watcher even if the search has failed.
-func (in *invocation) leftOver(ctx context.Context) bool {
-	if in.Store == nil {
-		return false
+// Close ends the launch's watch. It may be called on nil.
+func (l *Launch) Close() {
+	if l != nil {
+		l.pods.close()
 	}
-	stored, err := in.Store.Launches(ctx)
-	return err == nil && stored.Holder != "" && !stored.Leased()
 }
 
-func (in *invocation) ended(o Outcome) {
-	in.result.Ended, in.result.ended[o.Instance] = append(in.result.Ended, o), true
-	log := in.Log.With("instance", o.Instance, "group", o.Group, "node", o.Node, "result", o.Result, "reason", o.Reason)
-	if o.Cause == "" {
-		log.Info("launch ended")
+// Reconcile looks at the instance's Node, and completes the hook if its time has come. It returns the outcome then, and otherwise
+// when to look again. The record is finished with no outcome if somebody else has closed the action.
+func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outcome, again time.Time) {
+	// All launches are looked at together, so that they share their calls.
+	again = time.Now().Truncate(lookInterval).Add(lookInterval)
+	switch {
+	case l.Alive.Closed() && r.Completing == "":
+		r.Report.Result = report.Closed
+		return nil, time.Time{}
+	case time.Since(r.Launch.Deadline) > mostOvertime+time.Minute: // it should long have been completed, so its hook's default result ends it
+		l.Alive.Stop()
+	case l.Alive.Last().IsZero() && !l.Alive.Closed(): // the action is not known to be open yet
+		return nil, again
+	}
+
+	l.describe(ctx, r.Action.Instance)
+	l.observe(ctx, r)
+	o, ends := decide(*r, l.seen, time.Now())
+	if ends && o.Cause != "" && time.Since(l.refreshed) > refreshMaxAge { // to abandon can't be undone, so a timeout never rests on a watch alone
+		l.refreshed = time.Now()
+		l.Cluster.refresh(ctx, l.pods)
+		l.observe(ctx, r)
+		o, ends = decide(*r, l.seen, time.Now())
+	}
+	if !ends {
+		return nil, again
+	}
+	return l.complete(ctx, r, o), again
+}
+
+// Release puts the instance in service, whatever its Node does.
+func (l *Launch) Release(ctx context.Context, r *record.Record) *Outcome {
+	return l.complete(ctx, r, Outcome{
+		Instance: r.Action.Instance, Group: r.Action.Group, Node: l.seen.node, Result: report.Continue, Cause: Unknown,
+		Reason: "it is put in service unchecked, since the invocation is ending, and no bucket has its deadline",
+	})
+}
+
+// describe asks EC2, if that is due. An address leads to a Node that names no instance.
+func (l *Launch) describe(ctx context.Context, id string) {
+	if time.Now().Before(l.describeAt) {
 		return
 	}
-	log.Warn("launch timed out", "cause", o.Cause)
-	in.Metrics.LaunchTimedOut(o.Instance, string(o.Cause))
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	described, err := l.Instances.Get(ctx, id)
+	l.describeErr = err
+	// EC2 can take a moment to know of a new instance, and one from a warm pool may not have been started yet.
+	if err == nil && (l.described.ID != "" || !described.Dead) {
+		l.described = described
+	}
+	if err != nil || l.described.ID != "" {
+		l.describeAt = time.Now().Truncate(describeInterval).Add(describeInterval)
+	}
 }
 
-// each makes a call for every item, a few at a time, and returns each one's error.
-func each[T any](items []T, call func(T) error) []error {
-	errs := make([]error, len(items))
-	var all errgroup.Group
-	all.SetLimit(atOnce)
-	for i, item := range items {
-		all.Go(func() error {
-			errs[i] = panics.Catch(func() error { return call(item) })
-			return nil
-		})
+func (l *Launch) observe(ctx context.Context, r *record.Record) {
+	now := l.Cluster.readiness(ctx, r.Action.Instance, l.described, &l.pods)
+	switch {
+	case l.described.Dead:
+		now.cause, now.reason = stopped, "it has stopped running"
+	case l.described.Ignored:
+		now.cause, now.reason = ignored, "it is tagged to be ignored"
+	case l.described.ID == "" && l.describeErr != nil && now.cause != "": // its address may lead to a Node, and a tag may exempt it
+		now = now.failing(fmt.Errorf("%s, and EC2 has not described the instance: %w", now.reason, l.describeErr))
 	}
-	_ = all.Wait() // each item has its own error
-	return errs
+	if failed := l.Cluster.lastFailure(); failed.Sub(r.Launch.ClusterFailed) > failureResolution {
+		r.Launch = &record.Launch{Deadline: r.Launch.Deadline, OnTimeout: r.Launch.OnTimeout, ClusterFailed: failed.UTC()}
+	}
+	l.seen.clusterFailed = change.Latest(l.Cluster.lastFailure(), r.Launch.ClusterFailed)
+
+	if now.cause != l.seen.cause && !slices.Contains([]Cause{"", unread, ignored, stopped}, now.cause) {
+		r.Report.Node = now.node
+		l.Observer.Notify(notify.Event{Kind: notify.LaunchHeld, Report: r.Report, Cause: string(now.cause), Message: now.reason, Deadline: r.Launch.Deadline})
+	}
+	if now.cause != l.seen.cause || l.seen.since.IsZero() {
+		l.seen.since = time.Now()
+	}
+	l.seen.readiness = now
+}
+
+// complete returns nil if the call fails, which leaves it to the next look.
+func (l *Launch) complete(ctx context.Context, r *record.Record, o Outcome) *Outcome {
+	switch err := l.Hooks.Complete(ctx, r.Action, o.Result); {
+	case errors.Is(err, hook.ErrClosed) && r.Completing == "":
+		r.Report.Result = report.Closed
+		return nil
+	case err != nil && !errors.Is(err, hook.ErrClosed): // if the next call finds the action closed, only this one's reply was lost
+		if r.Completing == "" && ctx.Err() == nil {
+			l.Observer.Notify(notify.Event{Kind: notify.Warning, Report: r.Report, Message: "completing a launch hook failed: " + err.Error()})
+		}
+		r.Completing = o.Result
+		return nil
+	}
+	r.Report.Result = o.Result
+	ended := o.Event()
+	ended.Held = time.Since(r.Admitted)
+	l.Observer.Notify(ended)
+	return &o
 }

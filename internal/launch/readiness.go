@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -49,17 +49,17 @@ func (r readiness) failing(err error) readiness {
 	return r
 }
 
-// node is what is kept of a Node.
-type node struct {
+// nodeState is what is kept of a Node.
+type nodeState struct {
 	readiness
 	// instance is empty if the Node names none. It is then known by its addresses.
 	instance  string
 	addresses []string
 }
 
-// nodeOf judges all but the Node's pods. A cordon is no obstacle: a Node that is back from a warm pool keeps ours until it is in service.
-func nodeOf(n *corev1.Node) node {
-	kept := node{readiness: readiness{node: n.Name}, instance: drain.InstanceOf(n), addresses: []string{n.Name}}
+// stateOf judges all but the Node's pods. A cordon is no obstacle: a Node that is back from a warm pool keeps ours until it is in service.
+func stateOf(n *corev1.Node) nodeState {
+	kept := nodeState{readiness: readiness{node: n.Name}, instance: node.InstanceOf(n), addresses: []string{n.Name}}
 	for _, a := range n.Status.Addresses {
 		if a.Type == corev1.NodeInternalIP {
 			kept.addresses = append(kept.addresses, a.Address)
@@ -67,11 +67,11 @@ func nodeOf(n *corev1.Node) node {
 	}
 	var taints []string
 	for _, t := range n.Spec.Taints {
-		if drain.IsStartupTaint(t) {
+		if node.IsStartupTaint(t) {
 			taints = append(taints, t.Key)
 		}
 	}
-	switch ready := drain.ReadyCondition(n); {
+	switch ready := node.ReadyCondition(n); {
 	case ready.Status != corev1.ConditionTrue:
 		kept.cause, kept.reason = NodeNotReady, strings.TrimSuffix(fmt.Sprintf("the Node is not Ready: %.300s", ready.Message), ": ")
 	case len(taints) > 0:

@@ -30,6 +30,20 @@ func (e *Emitter) Stalled(instance string, since time.Time) {
 	e.emit(SecondsStalled, seconds(time.Since(since)), labels{Instance: instance})
 }
 
+// StuckCause is why instances are only kept alive.
+type StuckCause string
+
+// The causes.
+const (
+	BucketFails   StuckCause = "BucketFails"
+	KeepsCrashing StuckCause = "KeepsCrashing"
+)
+
+// Stuck says how many instances are only kept alive, for that cause.
+func (e *Emitter) Stuck(instances int, cause StuckCause) {
+	e.emit(InstancesStuck, float64(instances), labels{Cause: string(cause)})
+}
+
 // Harmed counts a workload that the instance's departure has cost something.
 func (e *Emitter) Harmed(instance string) { e.emit(WorkloadsHarmed, 1, labels{Instance: instance}) }
 

@@ -56,6 +56,7 @@ var (
 	PodsBlocked         = define(Metric{Name: "PodsBlocked", Unit: "Count"})
 	SecondsLeft         = define(Metric{Name: "SecondsLeft", Unit: "Seconds"})
 	SecondsStalled      = define(Metric{Name: "SecondsStalled", Unit: "Seconds"})
+	InstancesStuck      = define(Metric{Name: "InstancesStuck", Unit: "Count", By: "Cause", Total: true})
 	WorkloadsHarmed     = define(Metric{Name: "WorkloadsHarmed", Unit: "Count"})
 	PodsForced          = define(Metric{Name: "PodsForced", Unit: "Count"})
 	PodsForcedByTimeout = define(Metric{Name: "PodsForcedByTimeout", Unit: "Count"})

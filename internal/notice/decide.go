@@ -31,7 +31,7 @@ const (
 	Wait Step = iota
 	Cordon
 	Uncordon
-	// Replace still has to wait for its turn.
+	// Replace still needs a slot.
 	Replace
 	// Settle ends a replacement that is over, or that never began.
 	Settle
@@ -46,6 +46,7 @@ func (e Entry) Replacing(f Facts, now time.Time) bool {
 
 // Next decides.
 func (e Entry) Next(f Facts, s config.Settings, now time.Time) Step {
+	e = e.WithoutSlot()
 	wanted, _ := e.Wanted(s, now)
 	switch gone := f.Dead && f.State == "" || f.Ignored; {
 	case e.Replacing(f, now):

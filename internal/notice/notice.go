@@ -57,10 +57,12 @@ type Entry struct {
 // Progress is how far a call has got. Begun is stored first, so that a crash can't hide a call that has had its effect.
 type Progress string
 
-// The zero Progress is a call that has not been made.
+// The zero Progress is a call that has not been made. Only a replacement is Queued, and then Granted a slot under MAX_REPLACEMENTS.
 const (
-	Begun Progress = "begun"
-	Done  Progress = "done"
+	Queued  Progress = "queued"
+	Granted Progress = "granted"
+	Begun   Progress = "begun"
+	Done    Progress = "done"
 )
 
 // With returns the entry after a notice has come.
@@ -71,6 +73,22 @@ func (e Entry) With(n Notice) Entry {
 		e.Notices = append(e.Notices, n)
 	case n.Sent.After(e.Notices[i].Sent), n.Sent.Equal(e.Notices[i].Sent) && n.Until.Before(e.Notices[i].Until):
 		e.Notices[i] = n
+	}
+	return e
+}
+
+// Granted returns the entry after it has been given a slot, if it is queued.
+func (e Entry) Granted() Entry {
+	if e.Replacement == Queued {
+		e.Replacement = Granted
+	}
+	return e
+}
+
+// WithoutSlot returns the entry without its place in the queue, or the slot that it has yet to use.
+func (e Entry) WithoutSlot() Entry {
+	if e.Replacement == Queued || e.Replacement == Granted {
+		e.Replacement = ""
 	}
 	return e
 }

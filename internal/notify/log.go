@@ -11,10 +11,9 @@ import (
 
 // Log returns the sink that writes a line for each event that adds to the story.
 func Log(log *slog.Logger) Sink {
-	kinds := []Kind{StepStarted, StepEnded, StepReopened, PodsBlocked, PodsDue, PodForced, PodRemoved, Harmed, Held, Released, HoldForgotten, HoldEnding, Warning, Ended}
 	// holds has the warnings about holds that have been logged, since they keep coming.
 	holds := map[[2]string]bool{}
-	return Sink{Kinds: kinds, Concurrency: 1, Send: func(ctx context.Context, e Event) {
+	return Sink{Concurrency: 1, Send: func(ctx context.Context, e Event) {
 		log := log.With("instance", e.Report.Instance, "node", e.Report.Node)
 		switch e.Kind {
 		case StepStarted:
@@ -47,6 +46,17 @@ func Log(log *slog.Logger) Sink {
 			log.Warn(e.Message)
 		case Ended:
 			log.Info("departure ended", "result", e.Report.Result, "report", e.Report)
+		case LaunchHeld:
+			log.Info("holding a new instance", "cause", e.Cause, "reason", e.Message, "deadline", e.Deadline)
+		case LaunchEnded:
+			log = log.With("group", e.Report.Group, "result", e.Report.Result, "reason", e.Message)
+			if e.Cause == "" {
+				log.Info("launch ended")
+			} else {
+				log.Warn("launch timed out", "cause", e.Cause)
+			}
+		case NoticeServed:
+			log.Info(e.Message, "group", e.Report.Group, "for", e.Cause)
 		default:
 		}
 	}}

@@ -1,4 +1,4 @@
-// Package notify tells what happens in departures. Each event goes to one Observer, which
+// Package notify tells what happens in departures, launches and notices. Each event goes to one Observer, which
 // hands it to its sinks on their own goroutines, so that no sink can delay a departure.
 package notify
 
@@ -47,6 +47,10 @@ const (
 	HoldEnding
 	Warning // Message
 	Ended
+	// For these, Report has only the instance, its group, its Node and a launch's result. Message says what has happened.
+	LaunchHeld   // Cause, Deadline
+	LaunchEnded  // Cause, if it has timed out; Held
+	NoticeServed // Cause
 )
 
 // LeadTime is the least time that sinks get to deliver a warning before its pods are forced.
@@ -60,7 +64,7 @@ func HoldKind(held bool) Kind {
 	return Released
 }
 
-// Event is something that has happened in a departure.
+// Event is something that has happened to an instance.
 type Event struct {
 	Kind Kind
 	At   time.Time
@@ -74,6 +78,8 @@ type Event struct {
 	Grace    time.Duration
 	Deadline time.Time
 	Message  string
+	Cause    string
+	Held     time.Duration
 }
 
 // Sink is a place where events are told.

@@ -1,13 +1,11 @@
 package record
 
 import (
-	"cmp"
-	"maps"
+	"encoding/json"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -32,11 +30,8 @@ type Drain struct {
 	// Namespaces has what the namespaces of those pods ask for, once NamespacesRead.
 	Namespaces     map[string]Needs `json:"namespaces,omitempty"`
 	NamespacesRead bool             `json:"namespaces_read,omitempty"`
-	// These are kept under MAX_DRAINS. Moves has the pods that are to run elsewhere, and LastMove is when the last of them began to
-	// stop. OnlyCompletingSince is when no pod was left but those that finish by themselves.
-	Moves               map[types.UID]Move `json:"moves,omitempty"`
-	LastMove            time.Time          `json:"last_move,omitzero"`
-	OnlyCompletingSince time.Time          `json:"only_completing_since,omitzero"`
+	// OnlyWaitingSince is when no pod was left but those that finish by themselves, and those whose block has stalled.
+	OnlyWaitingSince time.Time `json:"only_completing_since,omitzero"`
 	// Rounds counts, for each controller, how often in a row its pods were evicted from this node.
 	Rounds map[types.UID]int `json:"rounds,omitempty"`
 	// NeedsRoutes means that a pod has stayed which would lose its network with the node's routes.
@@ -46,7 +41,9 @@ type Drain struct {
 
 	// InheritedClock starts the clock of the pods that an earlier release left with no entry in Pods.
 	InheritedClock time.Time `json:"inherited_clock,omitzero"`
-	// Only earlier releases write Clocks and Addresses. They are kept so that their records open whole.
+	// Only earlier releases write these. They are kept so that their records open whole.
+	Moves     json.RawMessage         `json:"moves,omitempty"`
+	LastMove  time.Time               `json:"last_move,omitzero"`
 	Clocks    map[types.UID]time.Time `json:"clocks,omitempty"`
 	Addresses []string                `json:"addresses,omitempty"`
 }
@@ -111,20 +108,3 @@ type Pod struct {
 	// GivenUp means that the drain no longer waits for it.
 	GivenUp bool `json:"given_up,omitempty"`
 }
-
-// PauseEvictions stops the clocks of the pods that may wait for their workload. Nobody asks for
-// their eviction or sees its progress from then on, so that time is no reason to force them.
-func (r *Record) PauseEvictions(at time.Time) {
-	d := &r.Drain
-	d.Pods = maps.Clone(d.Pods)
-	for uid, pod := range d.Pods {
-		if pod.PDB+pod.Workload != "" && pod.Stopping.IsZero() && pod.Paused.IsZero() {
-			pod.Clock = change.Earliest(change.Latest(pod.Clock, d.Progress[pod.PDB], d.Progress[pod.Workload], r.Released), at)
-			pod.Paused = at
-			d.Pods[uid] = pod
-		}
-	}
-}
-
-// elapsed is how much of the pod's timeout has been used.
-func (p Pod) elapsed() time.Duration { return cmp.Or(p.Paused, time.Now()).Sub(p.Clock) }

@@ -1,12 +1,11 @@
-// Package record defines what is stored of a departure. Whatever a decision rests on,
-// and can't be read again, is here, so that any invocation can take a departure over.
+// Package record defines what is stored of a departure, a launch and an instance's notices. Whatever a decision rests on,
+// and can't be read again, is here, so that any invocation can take over.
 package record
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -15,6 +14,7 @@ import (
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/notice"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/tags"
 )
@@ -26,16 +26,24 @@ const (
 	maxClockSkew = 5 * time.Minute
 )
 
-// Record is the state of one departure. Copies of it share their maps and slices, so those
+// Record is the state of one departure, of one launch, or of one instance's notices. Copies of it share their maps and slices, so those
 // are replaced and never edited. Only the report's steps and warnings are edited, and Clone copies them.
 type Record struct {
 	Version int         `json:"version"`
 	Action  hook.Action `json:"action"`
 	// Admitted is when a heartbeat first showed the action to be open.
 	Admitted time.Time `json:"admitted"`
-	// FirstAdmitted is set if an earlier worker had admitted the action while the bucket failed, and left a checkpoint.
-	FirstAdmitted time.Time     `json:"first_admitted,omitzero"`
-	Report        report.Report `json:"report"`
+	// Report has steps only for a departure.
+	Report report.Report `json:"report"`
+	// Writer is the lease's holder that last saved the record.
+	Writer string `json:"writer,omitempty"`
+	// LastHeartbeat lets a new leader send the most urgent heartbeats first.
+	LastHeartbeat time.Time `json:"last_heartbeat,omitzero"`
+
+	// One of these is set unless the record is a departure's.
+	Launch  *Launch       `json:"launch,omitempty"`
+	Notices *notice.Entry `json:"notices,omitempty"`
+
 	// Tags are those of the group's tags that override a setting.
 	Tags tags.Set `json:"tags,omitempty"`
 	// Policy is fixed when the action is admitted. It is zero in a record of an earlier release.
@@ -57,10 +65,9 @@ type Record struct {
 	NodeUnproven bool `json:"node_unproven,omitempty"`
 	// Gates are the Node's annotations for gates, as they were last seen.
 	Gates []string `json:"gates,omitempty"`
-	// DrainTurnBegan is when MAX_DRAINS let the departure start.
-	DrainTurnBegan time.Time `json:"drain_turn_began,omitzero"`
-	// HurriedTo, if set, is an earlier deadline than Expires, which leaves time for departures that wait. A hold overrides it.
-	HurriedTo time.Time `json:"hurried_to,omitzero"`
+	// DrainSlotGranted is when MAX_DRAINS let the drain start, and Queue what has been seen of the node until then.
+	DrainSlotGranted time.Time `json:"drain_turn_began,omitzero"`
+	Queue            Queue     `json:"queue,omitzero"`
 	// LabelWanted is when it was decided to set the exclusion label.
 	LabelWanted time.Time `json:"label_wanted,omitzero"`
 
@@ -75,10 +82,14 @@ type Record struct {
 	Scanned []Range `json:"scanned,omitempty"`
 	// Starts counts how often in a row the departure was started, and its process died soon afterwards.
 	Starts int `json:"starts,omitempty"`
-	// TurnEnded is when it made way for other departures. It is zero once the next turn has begun.
-	TurnEnded time.Time `json:"turn_ended,omitzero"`
 	// Completing is the result in a call to complete the hook that may have taken effect.
 	Completing report.Result `json:"completing,omitempty"`
+
+	// Only earlier releases write these. They are kept so that their records open whole.
+	// A gate's SSM command is known by FirstAdmitted, where that is set.
+	FirstAdmitted time.Time `json:"first_admitted,omitzero"`
+	HurriedTo     time.Time `json:"hurried_to,omitzero"`
+	TurnEnded     time.Time `json:"turn_ended,omitzero"`
 }
 
 // Range is the load balancers of one kind whose ids sort from First to Last.
@@ -88,9 +99,10 @@ type Range struct {
 	Last  string `json:"last"`
 }
 
-// New returns the record of an action that has just been admitted.
+// New returns the record of a departure that has just been admitted.
 func New(a hook.Action, settings config.Settings, group hook.Group) Record {
-	r := Record{Version: Version, Action: a, Admitted: time.Now().UTC(), Report: report.New(a.Instance, a.Group)}
+	r := newRecord(a)
+	r.Report = report.New(a.Instance, a.Group)
 	r.SetPolicy(settings, group)
 	return r
 }
@@ -106,12 +118,6 @@ func (r Record) Finished() bool { return r.Report.Result != "" }
 
 // Parks reports whether the Node is to be labelled as one whose instance will come back by itself.
 func (r Record) Parks() bool { return r.Action.Survives && r.Action.Hook != "" }
-
-// Waiting reports whether the departure has yet to start, or has made way for others.
-func (r Record) Waiting() bool {
-	begun := slices.ContainsFunc(r.Report.Steps, func(s report.Step) bool { return s.Status != report.Pending })
-	return !r.Finished() && (!begun || !r.TurnEnded.IsZero())
-}
 
 // HoldChanges reports whether what the bucket says of an operator's hold is news. Nothing holds a Spot instance.
 func (r Record) HoldChanges(held bool) bool { return r.Held != held && r.Action.Interrupted.IsZero() }
@@ -141,7 +147,7 @@ func (r Record) Result() report.Result {
 // Validate checks a record that has been read back.
 func (r Record) Validate() error {
 	switch a := r.Action; {
-	case r.Version < 1 || a.Instance == "" || a.Hook == "" || a.Group == "" && a.Interrupted.IsZero():
+	case r.Version < 1 || a.Instance == "", r.Kind() != KindNotice && (a.Hook == "" || a.Group == "" && a.Interrupted.IsZero()):
 		return errors.New("its version or its action is missing")
 	case a.Token != "" && len(a.Token) != hook.TokenLength:
 		return fmt.Errorf("its lifecycle action token is not %d characters long", hook.TokenLength)
@@ -151,8 +157,10 @@ func (r Record) Validate() error {
 		return errors.New("it does not say when it was admitted")
 	case !r.Finished() && time.Until(r.Admitted) > maxClockSkew:
 		return errors.New("it says that it was admitted in the future")
-	case r.Report.Step(report.Complete) == nil:
+	case r.Kind().IsDeparture() && r.Report.Step(report.Complete) == nil:
 		return errors.New("its report is missing")
+	case r.Launch != nil && (r.Launch.Deadline.IsZero() || r.Launch.OnTimeout != report.Continue && r.Launch.OnTimeout != report.Abandon):
+		return errors.New("it does not say how its launch times out")
 	}
 	return r.Policy.validate()
 }
@@ -174,23 +182,6 @@ func (r *Record) ObserveHook(h hook.Hook) (warning string) {
 func (r *Record) ObserveStart(began time.Time, h hook.Hook) {
 	r.Action.Began = began
 	r.Expires = change.Earliest(r.Expires, r.globalTimeout(h))
-}
-
-// IdleUntil returns when the last load balancer's delay ends, if the departure waits for nothing else. Otherwise it is zero.
-func (r Record) IdleUntil() (until time.Time) {
-	step := r.Report.Step(report.Balancers)
-	if step.Status != report.Running || !r.Report.Step(report.Drain).Status.Ended() || !r.Report.Step(report.Volumes).Status.Ended() {
-		return until
-	}
-	for _, b := range step.Balancers {
-		if b.State == report.Registered {
-			return time.Time{}
-		}
-		if b.State == report.Draining && b.ByUs {
-			until = change.Latest(until, b.Deregistered.Add(time.Duration(b.DelaySeconds)*time.Second))
-		}
-	}
-	return until
 }
 
 // globalTimeout returns when Auto Scaling will end the action on this hook, whatever its heartbeats.

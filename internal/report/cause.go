@@ -42,6 +42,6 @@ const (
 	ActionClosed Cause = "action-closed"
 	// Bug means that the step panicked.
 	Bug Cause = "bug"
-	// Crashes means that the step was not run, because the departure kept crashing the function.
+	// Only earlier releases give Crashes, for a step that was not run because the departure kept crashing the function.
 	Crashes Cause = "crashes"
 )

@@ -1,16 +1,12 @@
 package store
 
-import (
-	"context"
-	"encoding/json"
-	"errors"
-)
+import "context"
 
 const cacheVersion = 1
 
 // Cache is an object that saves the next invocation calls. To lose it changes no outcome.
 type Cache[T any] struct {
-	store Store
+	store *Store
 	key   string
 }
 
@@ -20,22 +16,21 @@ type cached[T any] struct {
 }
 
 // NewCache returns the cache of that name.
-func NewCache[T any](s Store, name string) Cache[T] { return Cache[T]{s, "cache/" + name + ".json"} }
+func NewCache[T any](s *Store, name string) Cache[T] { return Cache[T]{s, "cache/" + name + ".json"} }
 
 // Load returns the zero value if the cache is missing, damaged or of another format.
 func (c Cache[T]) Load(ctx context.Context) (none T, err error) {
 	if err := c.store.Claim(ctx); err != nil {
 		return none, err
 	}
-	body, _, err := c.store.get(ctx, c.key)
-	if err != nil && !errors.Is(err, ErrMissing) {
+	found, _, err := read[cached[T]](ctx, c.store, c.key)
+	if err != nil && !isVacant(err) {
 		return none, err
 	}
-	var found cached[T]
-	if json.Unmarshal(body, &found) == nil && found.Version == cacheVersion {
-		return found.Items, nil
+	if found.Version != cacheVersion {
+		return none, nil
 	}
-	return none, nil
+	return found.Items, nil
 }
 
 // Save replaces the cache.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -35,17 +34,23 @@ type Listing struct {
 	Unreadable []error
 }
 
-// Underway reads every active record.
-func (s Store) Underway(ctx context.Context) (Listing, error) {
-	etags, err := s.list(ctx, activePrefix)
+// Underway reads every active record of a kind. Those of departures include Spot instances'.
+func (s *Store) Underway(ctx context.Context, kind record.Kind) (Listing, error) {
+	active, err := s.Active(ctx)
 	if err != nil {
 		return Listing{}, err
 	}
-	return s.readAll(ctx, slices.DeleteFunc(slices.Sorted(maps.Keys(etags)), func(key string) bool { return !strings.HasSuffix(key, ".json") }))
+	var keys []string
+	for _, key := range active.Records {
+		if key.Kind() == kind {
+			keys = append(keys, string(key))
+		}
+	}
+	return s.readAll(ctx, keys)
 }
 
 // History reads the finished records that were admitted at or after since: one instance's, or all if instance is empty.
-func (s Store) History(ctx context.Context, since time.Time, instance string) (Listing, error) {
+func (s *Store) History(ctx context.Context, since time.Time, instance string) (Listing, error) {
 	keys, err := s.keysSince(ctx, historyPrefix, since, instance)
 	if err != nil {
 		return Listing{}, err
@@ -60,7 +65,7 @@ type StoredPlan struct {
 }
 
 // Plans is History for stored plans. It returns them oldest first, and an error for each that it left out.
-func (s Store) Plans(ctx context.Context, since time.Time, instance string) (plans []StoredPlan, unreadable []error, err error) {
+func (s *Store) Plans(ctx context.Context, since time.Time, instance string) (plans []StoredPlan, unreadable []error, err error) {
 	keys, err := s.keysSince(ctx, planPrefix, since, instance)
 	if err != nil {
 		return nil, nil, err
@@ -81,14 +86,14 @@ func (s Store) Plans(ctx context.Context, since time.Time, instance string) (pla
 }
 
 // keysSince lists objects that are named TIME-INSTANCE.json.
-func (s Store) keysSince(ctx context.Context, prefix string, since time.Time, instance string) (keys []string, err error) {
+func (s *Store) keysSince(ctx context.Context, prefix string, since time.Time, instance string) (keys []string, err error) {
 	suffix := ".json"
 	if instance != "" {
 		suffix = "-" + instance + suffix
 	}
-	err = s.walk(ctx, prefix, prefix+since.UTC().Format(historyTime), func(key, _ string) error {
-		if strings.HasSuffix(key, suffix) {
-			keys = append(keys, key)
+	err = s.backend.walk(ctx, prefix, prefix+since.UTC().Format(historyTime), func(o object) error {
+		if strings.HasSuffix(o.key, suffix) {
+			keys = append(keys, o.key)
 		}
 		if len(keys) > MaxHistory {
 			return ErrTooMany
@@ -98,7 +103,7 @@ func (s Store) keysSince(ctx context.Context, prefix string, since time.Time, in
 	return keys, err
 }
 
-func (s Store) readAll(ctx context.Context, keys []string) (l Listing, err error) {
+func (s *Store) readAll(ctx context.Context, keys []string) (l Listing, err error) {
 	l.Unreadable, err = s.readEach(ctx, keys, func(_ string, body []byte) error {
 		r, err := decode(body)
 		if err == nil {
@@ -111,13 +116,13 @@ func (s Store) readAll(ctx context.Context, keys []string) (l Listing, err error
 }
 
 // readEach fetches the objects side by side, and passes them to take in order. It returns an error for each that take refuses.
-func (s Store) readEach(ctx context.Context, keys []string, take func(key string, body []byte) error) (unreadable []error, err error) {
+func (s *Store) readEach(ctx context.Context, keys []string, take func(key string, body []byte) error) (unreadable []error, err error) {
 	bodies, missing := make([][]byte, len(keys)), make([]bool, len(keys))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(readers)
 	for i, key := range keys {
 		group.Go(func() (err error) {
-			bodies[i], _, err = s.get(ctx, key)
+			bodies[i], _, err = s.backend.get(ctx, key)
 			// It may have been archived, or have expired, since it was listed.
 			if missing[i] = errors.Is(err, ErrMissing); missing[i] {
 				return nil

@@ -2,22 +2,17 @@ package store
 
 import (
 	"context"
-	"fmt"
+	"maps"
 	"strings"
+	"sync"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/aws"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/offramp/offramp/internal/change"
 )
 
-// A hold is the object holds/TARGET. Its end, if it has one, is in the name of a second object, holds/TARGET.until-TIME,
-// since the function may only list them. So a release that knows no ends still holds, and its command still releases.
 const (
+	// A hold is the object holds/TARGET. One whose body can't be read lasts until it is released.
 	holdPrefix  = "holds/"
-	holdEndMark = ".until-"
-	holdEndTime = "20060102T150405Z"
 	holdVersion = 1
 	// endedHoldAge is how long after its end an instance's hold may be tidied away.
 	endedHoldAge = 24 * time.Hour
@@ -54,93 +49,72 @@ func (h Holds) Longest(instance string) (target string, hold Hold) {
 	return "", Hold{}
 }
 
-// storedHold is what the bucket has about one target.
-type storedHold struct {
-	Hold
-	placed bool
-	// ends are the keys that give an end, also those left over from an earlier hold.
-	ends []string
+// holdCache has the end of each hold by its object's ETag, since the leader lists the holds every second.
+type holdCache struct {
+	mu   sync.Mutex
+	ends map[string]time.Time
 }
 
-func (s Store) storedHolds(ctx context.Context) (map[string]storedHold, error) {
-	stored := map[string]storedHold{}
-	err := s.pages(ctx, holdPrefix, "", func(page *s3.ListObjectsV2Output) error {
-		for _, o := range page.Contents { // in order of key, so a hold comes before its ends
-			key, written := aws.ToString(o.Key), aws.ToTime(o.LastModified)
-			target, end, isEnd := strings.Cut(strings.TrimPrefix(key, holdPrefix), holdEndMark)
-			h := stored[target]
-			if !isEnd {
-				h.placed, h.Since = true, written
-			} else if until, err := time.Parse(holdEndTime, end); err == nil {
-				if h.ends = append(h.ends, key); !written.Before(h.Since) {
-					h.Until = change.Latest(h.Until, until)
-				}
-			}
-			stored[target] = h
-		}
-		return nil
-	})
-	return stored, err
-}
-
-// Holds returns the holds in force.
-func (s Store) Holds(ctx context.Context) (Holds, error) {
-	stored, err := s.storedHolds(ctx)
+// storedHolds includes those that have ended.
+func (s *Store) storedHolds(ctx context.Context) (Holds, error) {
+	objects, err := s.list(ctx, holdPrefix)
 	if err != nil {
 		return nil, err
 	}
-	holds := Holds{}
-	for target, h := range stored {
-		if target != "" && h.placed && (h.Until.IsZero() || time.Now().Before(h.Until)) {
-			holds[target] = h.Hold
+	s.holds.mu.Lock()
+	known := s.holds.ends
+	s.holds.mu.Unlock()
+
+	holds, ends := Holds{}, map[string]time.Time{}
+	for _, o := range objects {
+		target := strings.TrimPrefix(o.key, holdPrefix)
+		if target == "" || strings.Contains(target, ".") { // the release d77c805 repeated the end in the name of a second object
+			continue
 		}
+		until, cached := known[o.etag]
+		if !cached {
+			hold, _, err := read[Hold](ctx, s, o.key)
+			if err != nil && !isVacant(err) {
+				return nil, err
+			}
+			until = hold.Until
+		}
+		ends[o.etag] = until
+		holds[target] = Hold{Since: o.written, Until: until}
 	}
+	s.holds.mu.Lock()
+	defer s.holds.mu.Unlock()
+	s.holds.ends = ends
 	return holds, nil
 }
 
+// Holds returns the holds in force.
+func (s *Store) Holds(ctx context.Context) (Holds, error) {
+	holds, err := s.storedHolds(ctx)
+	maps.DeleteFunc(holds, func(_ string, h Hold) bool { return change.Due(h.Until, time.Now()) })
+	return holds, err
+}
+
 // Hold puts a hold on an instance, or on All, in place of any that it has. With a zero until, it lasts until it is released.
-// The target is held from the first write on, whichever later call fails.
-func (s Store) Hold(ctx context.Context, target string, until time.Time) error {
+func (s *Store) Hold(ctx context.Context, target string, until time.Time) error {
 	body := struct {
 		Version int `json:"version"`
 		Hold
-	}{holdVersion, Hold{time.Now().UTC(), until.UTC()}}
+	}{holdVersion, Hold{Since: time.Now().UTC(), Until: until.UTC()}}
 	if _, err := put(ctx, s, holdPrefix+target, body, always); err != nil {
 		return err
 	}
-	stored, err := s.storedHolds(ctx)
-	if err == nil {
-		err = s.deleteAll(ctx, stored[target].ends)
-	}
-	if err == nil && !until.IsZero() {
-		_, err = put(ctx, s, holdPrefix+target+holdEndMark+until.UTC().Format(holdEndTime), body, always)
-	}
-	if err != nil {
-		return fmt.Errorf("%s is held, but the hold's end could not be set: %w", target, err)
-	}
-	// The function may not delete a hold, so those that have ended are tidied away here.
+	// The function may not delete a hold, so those that have ended are tidied away here. One that stays does no harm.
+	stored, _ := s.storedHolds(ctx)
 	for other, h := range stored {
-		if other != target && other != All && !h.Until.IsZero() && time.Since(h.Until) > endedHoldAge {
-			_ = s.deleteAll(ctx, append([]string{holdPrefix + other}, h.ends...)) // they do no harm
+		if other != All && change.Due(h.Until, time.Now().Add(-endedHoldAge)) {
+			_ = s.Release(ctx, other)
 		}
 	}
 	return nil
 }
 
 // Release lifts that hold.
-func (s Store) Release(ctx context.Context, target string) error {
-	stored, err := s.storedHolds(ctx)
-	if err != nil {
-		return err
-	}
-	return s.deleteAll(ctx, append([]string{holdPrefix + target}, stored[target].ends...))
-}
-
-func (s Store) deleteAll(ctx context.Context, keys []string) error {
-	for _, key := range keys {
-		if err := s.delete(ctx, key, always); err != nil {
-			return err
-		}
-	}
-	return nil
+func (s *Store) Release(ctx context.Context, target string) error {
+	return s.delete(ctx, holdPrefix+target, always)
 }

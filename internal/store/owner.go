@@ -2,12 +2,7 @@ package store
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-
-	"github.com/offramp/offramp/internal/awserr"
-	"github.com/offramp/offramp/internal/text"
 )
 
 // OwnerKey is the object that names the cluster whose bucket it is.
@@ -28,14 +23,14 @@ func (e *ForeignError) Error() string {
 }
 
 // CheckOwner returns a *ForeignError if the bucket is another cluster's. It changes nothing.
-func (s Store) CheckOwner(ctx context.Context) error {
+func (s *Store) CheckOwner(ctx context.Context) error {
 	_, err := s.readOwner(ctx)
 	return err
 }
 
 // Claim makes the bucket this cluster's, unless it is another's. Every write claims it first.
-func (s Store) Claim(ctx context.Context) error {
-	if s.claimed == nil || s.claimed.Load() {
+func (s *Store) Claim(ctx context.Context) error {
+	if !s.Durable() || s.claimed.Load() {
 		return nil
 	}
 	for range maxRaces {
@@ -43,7 +38,7 @@ func (s Store) Claim(ctx context.Context) error {
 		if err == nil && unowned != "" {
 			_, err = write(ctx, s, OwnerKey, owner{Version: 1, Cluster: s.cluster}, unowned)
 		}
-		if err == nil || awserr.Denied(err) {
+		if err == nil {
 			s.claimed.Store(true)
 			return nil
 		}
@@ -51,26 +46,19 @@ func (s Store) Claim(ctx context.Context) error {
 			return err
 		}
 	}
-	return errChanged
+	return ErrConflict
 }
 
 // readOwner returns the condition under which to claim a bucket that has no owner, or else none.
-// A role that was written for an earlier release may not read the object, and keeps working.
-func (s Store) readOwner(ctx context.Context) (condition, error) {
-	body, etag, err := s.get(ctx, OwnerKey)
-	var o owner
-	damaged := json.Unmarshal(text.UTF8(body), &o) != nil || o.Cluster == ""
+func (s *Store) readOwner(ctx context.Context) (condition, error) {
+	o, c, err := read[owner](ctx, s, OwnerKey)
 	switch {
-	case errors.Is(err, ErrMissing):
-		return absent, nil
-	case awserr.Denied(err):
-		return "", nil
-	case err != nil:
+	case err != nil && !isVacant(err):
 		return "", err
-	case damaged:
-		return condition(etag), nil
+	case o.Cluster == "":
+		return c, nil
 	case o.Cluster != s.cluster:
-		return "", &ForeignError{Bucket: s.Bucket, Owner: fmt.Sprintf("%.253s", o.Cluster), Cluster: s.cluster}
+		return "", &ForeignError{Bucket: s.bucket, Owner: fmt.Sprintf("%.253s", o.Cluster), Cluster: s.cluster}
 	}
 	return "", nil
 }

@@ -2,14 +2,11 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"time"
 
 	"github.com/offramp/offramp/internal/record"
-	"github.com/offramp/offramp/internal/text"
 )
 
 const (
@@ -26,26 +23,24 @@ type state struct {
 }
 
 // Forced returns the last pod that each workload has had forced, in departures that have ended.
-func (s Store) Forced(ctx context.Context) (map[string]record.Forcing, error) {
+func (s *Store) Forced(ctx context.Context) (map[string]record.Forcing, error) {
 	found, _, err := s.state(ctx)
 	return found.Forced, err
 }
 
-func (s Store) state(ctx context.Context) (found state, c condition, err error) {
-	body, etag, err := s.get(ctx, stateKey)
+func (s *Store) state(ctx context.Context) (state, condition, error) {
+	found, c, err := read[state](ctx, s, stateKey)
 	switch {
 	case errors.Is(err, ErrMissing):
-		return state{Version: 1}, absent, nil
-	case err != nil:
-		return state{}, c, err
-	case json.Unmarshal(text.UTF8(body), &found) != nil || found.Version != 1:
-		return state{}, c, fmt.Errorf("%s: %w", stateKey, ErrUnreadable)
+		return state{Version: 1}, c, nil
+	case err == nil && found.Version != 1:
+		return state{}, c, unreadable(stateKey, errors.New("it is of another format"))
 	}
-	return found, condition(etag), nil
+	return found, c, err
 }
 
 // keepForced adds a departure's forced pods to the state. One that can't be read is left as it is.
-func (s Store) keepForced(ctx context.Context, forced map[string]record.Forcing) error {
+func (s *Store) keepForced(ctx context.Context, forced map[string]record.Forcing) error {
 	if len(forced) == 0 {
 		return nil
 	}

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -23,14 +23,14 @@ import (
 
 const instance = "i-0123456789abcdef0"
 
-func newStore(t *testing.T) (store.Store, *cloud.Cloud) {
+func newStore(t *testing.T) (*store.Store, *cloud.Cloud) {
 	c := cloud.New(t.Context(), &journal.Journal{})
 	server := httptest.NewServer(c)
 	t.Cleanup(server.Close)
-	return store.Store{Bucket: cloud.Bucket, S3: s3.New(s3.Options{
-		Region: cloud.Region, BaseEndpoint: &server.URL, UsePathStyle: true, HTTPClient: server.Client(),
+	return store.New(aws.Config{
+		Region: cloud.Region, BaseEndpoint: &server.URL, HTTPClient: server.Client(),
 		Credentials: credentials.NewStaticCredentialsProvider(cloud.AccessKey, cloud.SecretKey, ""),
-	})}, c
+	}, cloud.Bucket, "demo"), c
 }
 
 func newRecord(t *testing.T, a hook.Action) record.Record {

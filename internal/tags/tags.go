@@ -26,15 +26,19 @@ func (s Set) Name(cluster string) bool {
 // Ignored reports whether the tags exempt their group or instance.
 func (s Set) Ignored() bool {
 	for key, value := range s {
-		if Exempts(key, value) {
+		if exempts(key, value) {
 			return true
 		}
 	}
 	return false
 }
 
-// Exempts reports whether one tag does.
-func Exempts(key, value string) bool {
+// Exempted is the reason for leaving such an instance alone.
+func Exempted(instance string) string {
+	return instance + " or its group has the tag " + Ignore + "=true"
+}
+
+func exempts(key, value string) bool {
 	return strings.EqualFold(strings.TrimSpace(key), Ignore) && strings.EqualFold(strings.TrimSpace(value), "true")
 }
 

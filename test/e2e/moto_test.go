@@ -23,6 +23,7 @@ import (
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/instance"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/controlplane"
 )
@@ -83,7 +84,7 @@ func TestDiscoveryAndDeregistrationAgainstMoto(t *testing.T) {
 		TargetGroupArn: arn, Targets: []elbv2types.TargetDescription{{Id: leaving, Port: new(int32(30080))}, {Id: staying, Port: new(int32(30080))}},
 	}))
 
-	found, err := instance.NewDirectory(ctx, compute).Get(ctx, *leaving)
+	found, err := instance.NewDirectory(ctx, compute, sandbox.Cluster).Get(ctx, *leaving)
 	require.NoError(t, err)
 	require.False(t, found.Dead)
 	var changes change.Signal

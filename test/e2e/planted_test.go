@@ -137,7 +137,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "an instance with no Node is put in service", file: "internal/launch/cluster.go",
-		right: "readiness{cause: NoNode, reason: drain.NoNode}", wrong: "readiness{reason: drain.NoNode}",
+		right: "readiness{cause: NoNode, reason: node.NotFound}", wrong: "readiness{reason: node.NotFound}",
 		broken: "promise 2", seeds: []int{446, 471},
 	},
 	{

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
@@ -133,7 +133,7 @@ func TestAWebhookThatDeniesTheDeletionTooCannotHoldTheHook(t *testing.T) {
 }
 
 func tainted(n *corev1.Node) bool {
-	return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == drain.Taint })
+	return slices.ContainsFunc(n.Spec.Taints, func(t corev1.Taint) bool { return t.Key == node.Taint })
 }
 
 func TestANodeIsCordonedAsFarAsAPolicyAllows(t *testing.T) {
@@ -194,7 +194,7 @@ func TestAPolicyAgainstNewLabelsLeavesACordonThatCanBeUndone(t *testing.T) {
 		s.warned(r, "no new labels; when the instance is back, run offramp drain --undo")
 		assert.True(t, fullyMarked(node.Get()))
 		node.Return()
-		_, err := s.function().Undo(t.Context(), node.Instance)
+		_, err := s.operator().Undo(t.Context(), node.Instance)
 		require.NoError(t, err)
 		s.isAsBefore(node, before)
 	})

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
@@ -225,13 +225,13 @@ func TestABlockNamesThePodThatCausesIt(t *testing.T) {
 
 func TestADrainByHandForcesOnlyWhenItIsToldTo(t *testing.T) {
 	for name, tc := range map[string]struct {
-		options      handler.DrainOptions
+		options      operator.DrainOptions
 		held, forces bool
 	}{
 		"by default":               {},
-		"with force":               {options: handler.DrainOptions{Force: true}, forces: true},
-		"terminating":              {options: handler.DrainOptions{Terminating: true}, forces: true},
-		"with force, under a hold": {options: handler.DrainOptions{Force: true, Terminating: true}, held: true},
+		"with force":               {options: operator.DrainOptions{Force: true}, forces: true},
+		"terminating":              {options: operator.DrainOptions{Terminating: true}, forces: true},
+		"with force, under a hold": {options: operator.DrainOptions{Force: true, Terminating: true}, held: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
@@ -243,7 +243,7 @@ func TestADrainByHandForcesOnlyWhenItIsToldTo(t *testing.T) {
 				tc.options.Timeout = minute
 				began := time.Now()
 
-				r, err := s.function().DrainWith(t.Context(), node.Instance, tc.options)
+				r, err := s.operator().Drain(t.Context(), node.Instance, tc.options)
 
 				require.NoError(t, err)
 				s.soonAfter(minute, time.Since(began), 3*second)
@@ -264,7 +264,7 @@ func TestAHoldThatComesDuringADrainByHandStopsItsForcing(t *testing.T) {
 		node := s.blocked(10 * second)
 		s.after(49*second, func() { s.hold(node.Instance) })
 
-		r, err := s.function().DrainWith(t.Context(), node.Instance, handler.DrainOptions{Force: true, Timeout: minute})
+		r, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{Force: true, Timeout: minute})
 
 		require.NoError(t, err)
 		assert.Equal(t, []string{"db"}, node.Running())

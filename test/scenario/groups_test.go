@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offramp/offramp/internal/check"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -62,7 +63,7 @@ func TestADrainByHandUnderAbandonForcesNothingWhateverTheGroup(t *testing.T) {
 		s.drainTimeout(minute)
 		s.set("ON_FAILURE=abandon")
 
-		r, err := s.function().Drain(t.Context(), node.Instance, false)
+		r, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
 
 		require.NoError(t, err)
 		s.ended(r, report.Drain, report.TimedOut, "db-budget")

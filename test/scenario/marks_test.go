@@ -98,7 +98,7 @@ func TestANodeWithTheFormerTaintIsRecognisedAndUnmarked(t *testing.T) {
 		node := s.AddNode()
 		node.Edit(markAsV1)
 
-		removed, err := s.function().Undo(t.Context(), node.Instance)
+		removed, err := s.operator().Undo(t.Context(), node.Instance)
 
 		require.NoError(t, err)
 		assert.ElementsMatch(t, []string{"the cordon", "the taint", "the label"}, removed)

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/check"
-	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -109,7 +108,7 @@ func TestANodeThatCannotBeProvedTheInstancesIsLeftAloneWithAWarning(t *testing.T
 				r := s.depart(node)
 
 				s.warned(r, reason)
-				s.ended(r, report.Drain, report.Skipped, drain.NoNode)
+				s.ended(r, report.Drain, report.Skipped, "no Node has")
 				s.ended(r, report.Purge, report.Skipped, "pods may still run")
 				s.never(journal.Cordoned, "")
 				s.never(journal.CommandSent, "")

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/sandbox"
 )
 
@@ -121,4 +122,11 @@ func (a awsClient) Do(req *http.Request) (*http.Response, error) {
 		telling.leaseWritten(a.process, req.Method == http.MethodPut)
 	}
 	return resp, err
+}
+
+// operator acts by hand, as the command does.
+func (s *stage) operator() operator.Operator {
+	o, done := s.function().Operator(s.t.Context())
+	s.t.Cleanup(done)
+	return o
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -32,7 +33,7 @@ func TestADrainByHandTakesInAPodThatArrivesLate(t *testing.T) {
 		s.withBalancer(minute)
 		s.set("ROUTE_PURGE_DOCUMENT=")
 		s.after(10*second, func() { node.Bind(sandbox.Pod{Name: "late", Stop: second}) })
-		r, err := s.function().Drain(t.Context(), node.Instance, true)
+		r, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{Terminating: true})
 		require.NoError(t, err)
 		assert.Empty(t, node.Running(), "drain: %v", r.Step(report.Drain).Outcome)
 	})

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -114,7 +115,7 @@ func TestADrainByHandCanBeUndone(t *testing.T) {
 				web := s.withBalancer(second)
 				was := node.Get()
 
-				r, err := s.function().Drain(t.Context(), node.Instance, false)
+				r, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
 
 				require.NoError(t, err)
 				assert.Equal(t, report.NoHook, r.Result)
@@ -125,7 +126,7 @@ func TestADrainByHandCanBeUndone(t *testing.T) {
 				assert.Equal(t, "InService", s.Cloud.State(node.Instance))
 				assert.Len(t, append(s.events(node, "Departing"), s.events(node, "Departed")...), 2)
 
-				removed, err := s.function().Undo(t.Context(), node.Instance)
+				removed, err := s.operator().Undo(t.Context(), node.Instance)
 
 				require.NoError(t, err)
 				assert.Contains(t, removed, "the taint")
@@ -143,9 +144,9 @@ func TestADrainByHandRefusesWhatItMustNotTouch(t *testing.T) {
 		foreign, leaving := s.AddNode(sandbox.NodeSpec{Group: "others", NeverJoined: true}), s.AddNode()
 		leaving.ScaleIn()
 
-		_, err := s.function().Drain(t.Context(), foreign.Instance, true)
+		_, err := s.operator().Drain(t.Context(), foreign.Instance, operator.DrainOptions{Terminating: true})
 		require.ErrorContains(t, err, "neither a Node nor a group in the cluster demo")
-		_, err = s.function().Undo(t.Context(), leaving.Instance)
+		_, err = s.operator().Undo(t.Context(), leaving.Instance)
 		require.ErrorContains(t, err, "can't be undone")
 		s.changedNothing()
 	})

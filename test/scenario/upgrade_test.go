@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -190,7 +191,7 @@ func TestTheRecordsOfTheFirstReleaseReadWhole(t *testing.T) {
 
 		history, err := bucket.History(t.Context(), time.Time{}, "")
 		require.NoError(t, err)
-		underway, err := bucket.Underway(t.Context())
+		underway, err := bucket.Underway(t.Context(), record.KindTerminate)
 		require.NoError(t, err)
 
 		assert.Empty(t, history.Unreadable)

@@ -120,11 +120,15 @@ locals {
     },
     {
       Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
-      Resource = formatlist("${local.bucket}/%s", ["active/*", "notices/*", "lease.json", "standby.json"])
+      Resource = formatlist("${local.bucket}/%s", ["active/*", "notices/*", "lease.json"])
     },
     {
       Action   = ["s3:GetObject", "s3:PutObject"]
       Resource = formatlist("${local.bucket}/%s", ["cluster.json", "state.json", "cache/*"])
+    },
+    {
+      Action   = ["s3:GetObject"]
+      Resource = ["${local.bucket}/holds/*"]
     },
     {
       Action   = ["s3:PutObject"]

@@ -22,6 +22,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/controlplane"
@@ -119,7 +120,7 @@ func (c *cluster) await(t *testing.T, what string, done func() bool) {
 }
 
 // offramp returns the function's handler. edit, if set, may change each of its requests before it is sent.
-func (c *cluster) offramp(t *testing.T, edit func(*http.Request) error) *handler.Handler {
+func (c *cluster) offramp(t *testing.T, edit func(*http.Request) error) operator.Operator {
 	h, err := handler.New(t.Context(), c.HandlerOptions(sandbox.Process{
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Before: func(req *http.Request) error {
@@ -134,5 +135,7 @@ func (c *cluster) offramp(t *testing.T, edit func(*http.Request) error) *handler
 		},
 	}))
 	require.NoError(t, err)
-	return h
+	o, done := h.Operator(t.Context())
+	t.Cleanup(done)
+	return o
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 )
@@ -36,7 +37,7 @@ func aTerminatingInstanceStaysOut(t *testing.T, c *cluster) {
 func aDrainedNodeStaysOutUntilUndone(t *testing.T, c *cluster) {
 	node, offramp := c.join(t), c.offramp(t, nil)
 
-	r, err := offramp.Drain(t.Context(), node.Instance, false)
+	r, err := offramp.Drain(t.Context(), node.Instance, operator.DrainOptions{})
 
 	require.NoError(t, err)
 	c.requireLeft(t, node, r)
@@ -63,7 +64,7 @@ func withoutTheLabelTheInstanceComesBack(t *testing.T, c *cluster) {
 			// A sync that is still under way must not register the instance before the test has seen it leave.
 			c.moto.withoutControllers(func() {
 				var err error
-				r, err = c.offramp(t, dropTheLabel).Drain(t.Context(), node.Instance, false)
+				r, err = c.offramp(t, dropTheLabel).Drain(t.Context(), node.Instance, operator.DrainOptions{})
 				require.NoError(t, err)
 				c.requireLeft(t, node, r)
 			})

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/sandbox"
 )
 
@@ -72,7 +71,7 @@ func theStandInsFollowTheSameRules(t *testing.T, c *cluster) {
 
 func cordon(node *sandbox.Node) {
 	node.Edit(func(n *corev1.Node) { n.Spec.Unschedulable = true })
-	taint(drain.Taint)(node)
+	taint("status-taint.cluster-autoscaler.kubernetes.io/offramp-departing")(node)
 }
 
 func label(value string) func(*sandbox.Node) {

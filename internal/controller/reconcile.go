@@ -1,0 +1,327 @@
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/panics"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
+	"github.com/offramp/offramp/internal/store"
+)
+
+const (
+	// maxEventAge is how long an event is kept whose admission fails. Lambda is told to keep one no longer.
+	maxEventAge = 10 * time.Minute
+	// manyActions is more than a new leader can send heartbeats at once. It then goes by when each had its last.
+	manyActions = 100
+)
+
+// reconcile takes one record as far as it can go now, and returns when to look at it again.
+func (l *leader) reconcile(ctx context.Context, e *entry) (again time.Time, err error) {
+	err = panics.Catch(func() error {
+		again, err = l.advance(ctx, e)
+		return err
+	})
+	switch {
+	case errors.Is(err, store.ErrConflict):
+		e.reset()
+		e.unread.Store(true)
+		e.conflicted = true
+	case err != nil && ctx.Err() == nil && l.queue.keys.NumRequeues(e.key) == 0:
+		l.Log.Warn("a record has to be tried again", "instance", e.key.Instance(), "error", err, panics.Stack(err))
+	}
+	return again, err
+}
+
+func (l *leader) advance(ctx context.Context, e *entry) (again time.Time, err error) {
+	defer e.letDrainsGo()
+	if e.unread.Load() {
+		if err := l.load(ctx, e); err != nil {
+			return again, err
+		}
+	}
+	if e.run != nil && e.run.hasEnded() {
+		e.stopSteps()
+	}
+	if e.run == nil && e.current().Phase() == record.PhaseArchive {
+		if err := l.archive(ctx, e); err != nil {
+			return again, err
+		}
+	}
+	takeErr := l.takeIn(ctx, e)
+
+	switch r := e.current(); {
+	case r.Phase() == record.PhaseAdmit:
+	case r.Kind() == record.KindLaunch:
+		again, err = l.reconcileLaunch(ctx, e)
+	case r.Kind() == record.KindNotice:
+		again, err = l.reconcileNotices(ctx, e)
+	case l.Settings.Mode != config.Act:
+		l.plan(ctx, e)
+	default:
+		again, err = l.reconcileDeparture(ctx, e)
+	}
+	if e.run == nil && e.current().Phase() == record.PhaseArchive {
+		err = l.archive(ctx, e)
+	}
+	return again, errors.Join(takeErr, err)
+}
+
+// load reads the record. After a conflict it first makes sure that the other writer is not its successor.
+func (l *leader) load(ctx context.Context, e *entry) error {
+	if e.conflicted {
+		if err := l.confirmLease(ctx); err != nil {
+			return err
+		}
+	}
+	var r record.Record
+	var etag string
+	err := l.limited(ctx, func() (err error) {
+		r, etag, err = l.store.Load(ctx, e.key)
+		if !errors.Is(err, store.ErrUnreadable) {
+			return err
+		}
+		to, moveErr := l.store.MoveAside(ctx, e.key)
+		if moveErr == nil {
+			l.Log.Warn("moved a record aside", "instance", e.key.Instance(), "to", to, "error", err)
+		}
+		return moveErr
+	})
+	if err != nil && !errors.Is(err, store.ErrMissing) {
+		return err
+	}
+	e.set(r, etag)
+	if r.Phase() != record.PhaseAdmit {
+		var last time.Time
+		if l.queue.len() > manyActions && r.LastHeartbeat.Before(time.Now()) {
+			last = r.LastHeartbeat
+		}
+		e.alive = l.keepAlive(ctx, r, last).Resume()
+		e.crashes = r.Starts
+		l.Cluster.Workloads.NoteForced(r.Drain.Forced)
+	}
+	e.conflicted = false
+	e.unread.Store(false)
+	return nil
+}
+
+// takeIn puts the entry's events, and what a search has found, through admission or into the record that it has.
+func (l *leader) takeIn(ctx context.Context, e *entry) error {
+	var errs []error
+	e.pending.events = slices.DeleteFunc(e.pending.events, func(in inboxEvent) bool { return in.key == "" })
+	for i := range e.pending.events {
+		if in := &e.pending.events[i]; !in.taken {
+			errs = append(errs, l.takeInEvent(ctx, e, in))
+		}
+	}
+	if found := e.pending.found; found != nil && !e.isAdmitted() {
+		switch admitted, err := l.admitInto(ctx, e, *found); {
+		case admitted.ignored != "":
+			l.queue.noteNotOurs(e.key)
+		case err != nil && ctx.Err() == nil:
+			l.Log.Warn("could not admit an action", "instance", found.Instance, "error", err)
+		}
+	}
+	e.pending.found = nil
+	return errors.Join(errs...)
+}
+
+// takeInEvent marks the event as taken if the record now has what it says, and otherwise drops it from the inbox.
+func (l *leader) takeInEvent(ctx context.Context, e *entry, in *inboxEvent) error {
+	key := in.key
+	if in.event == nil {
+		var event record.Event
+		err := l.limited(ctx, func() (err error) {
+			event, err = l.store.Event(ctx, key)
+			return err
+		})
+		switch {
+		case errors.Is(err, store.ErrUnreadable):
+			l.Log.Warn("leaving an event alone", "instance", key.Instance(), "error", err)
+			in.key = ""
+			return nil
+		case errors.Is(err, store.ErrMissing):
+			l.queue.forgetEvent(key)
+			in.key = ""
+			return nil
+		case err != nil:
+			return err
+		}
+		in.event = &event
+	}
+	if e.isAdmitted() {
+		e.merge(*in.event)
+		in.taken = true
+		return nil
+	}
+
+	cand := candidate{Event: *in.event}
+	if found := e.pending.found; found != nil && found.Group == cand.Group {
+		cand.group = found.group
+	}
+	admitted, err := l.admitInto(ctx, e, cand)
+	l.result.noteAdmission(key, admitted, err)
+	in.taken = e.isAdmitted()
+	switch {
+	case in.taken, ctx.Err() != nil:
+		return nil
+	case err == nil:
+		if admitted.ignored != "" && !l.result.owns(e.key) {
+			l.Log.Info("ignored a message", "reason", admitted.ignored)
+		}
+		l.deleteEvent(ctx, key)
+	case time.Since(in.event.Received) > maxEventAge:
+		l.Log.Error("gave up on an event", "instance", key.Instance(), "error", err)
+		l.Metrics.Departure(report.New(key.Instance(), in.event.Group))
+		l.deleteEvent(ctx, key)
+	case !l.result.owns(e.key): // it stays in the bucket, and is read again in a minute
+		l.Log.Warn("could not admit an action", "instance", key.Instance(), "error", err)
+	}
+	in.key = ""
+	return nil
+}
+
+func (l *leader) admitInto(ctx context.Context, e *entry, cand candidate) (admission, error) {
+	admitted, err := l.admit(ctx, cand)
+	e.set(admitted.record, "")
+	e.alive = admitted.alive
+	if admitted.passed != nil {
+		l.result.addLaunch(*admitted.passed)
+	}
+	return admitted, err
+}
+
+// merge takes in an event for an instance that has a record already. Most only repeat what that says.
+func (e *entry) merge(event record.Event) {
+	switch r := e.current(); {
+	case r.Finished():
+	case event.Kind() == record.KindNotice:
+		e.update(func(r *record.Record) { r.Notices = new(r.Notices.With(*event.Notice)) })
+	case event.Kind() == record.KindSpot && r.Kind() == record.KindTerminate && event.Interrupted.After(r.Admitted):
+		e.stopSteps()
+		e.alive.Stop()
+		e.alive = nil
+		e.update(func(r *record.Record) { r.Action.Interrupted = event.Interrupted })
+	case event.Kind() == record.KindTerminate && r.Action.Group == "": // a Spot departure needs the group to complete the hook
+		e.stopSteps()
+		e.update(func(r *record.Record) { r.Action.Group = event.Group })
+	}
+}
+
+// deleteEvent leaves an event that it can't delete to be read again in a minute, which does no harm.
+func (l *leader) deleteEvent(ctx context.Context, key store.Key) {
+	if l.limited(ctx, func() error { return l.store.DeleteEvent(ctx, key) }) == nil {
+		l.queue.forgetEvent(key)
+	}
+}
+
+// deleteTakenEvents is for when the bucket has all that they said.
+func (l *leader) deleteTakenEvents(ctx context.Context, e *entry) {
+	e.pending.events = slices.DeleteFunc(e.pending.events, func(in inboxEvent) bool {
+		if in.taken {
+			l.deleteEvent(ctx, in.key)
+		}
+		return in.taken
+	})
+}
+
+// commit saves the record, and then deletes the events that it has taken in. Only the entry's reconcile may call it.
+func (l *leader) commit(ctx context.Context, e *entry) error {
+	err := l.save(ctx, e, e.alive)
+	if err == nil {
+		l.deleteTakenEvents(ctx, e)
+	}
+	return err
+}
+
+// save writes the record if it has changed. alive is that of its action, or nil.
+func (l *leader) save(ctx context.Context, e *entry, alive *hook.KeepAlive) error {
+	if err := e.saving.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.saving.Release(1)
+	if !e.unsaved.Load() {
+		return nil
+	}
+	return l.limited(ctx, func() error {
+		e.unsaved.Store(false)
+		r := e.current()
+		r.Writer = l.lease.holder
+		if alive != nil {
+			r.LastHeartbeat = alive.Last().UTC()
+		}
+		etag, err := l.store.Save(ctx, r, e.storedETag())
+		if err != nil {
+			e.unsaved.Store(true)
+			return err
+		}
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.etag = etag
+		return nil
+	})
+}
+
+// archive ends a finished record.
+func (l *leader) archive(ctx context.Context, e *entry) error {
+	r := e.current()
+	e.alive.Stop()
+	if r.Kind().IsDeparture() && !e.reported {
+		e.reported = true
+		l.result.addReport(r.Report)
+	}
+	if err := l.limited(ctx, func() error { return l.store.Archive(ctx, r, e.storedETag()) }); err != nil {
+		return err
+	}
+	l.deleteTakenEvents(ctx, e)
+	e.reset()
+	if r.Kind() == record.KindTerminate && r.Report.Result == report.Closed && l.store.Durable() {
+		l.startSearch(ctx) // the record may have stood in the way of a later action's
+	}
+	return nil
+}
+
+// putAway is an entry's last reconcile in an invocation. Its steps have been stopped.
+func (l *leader) putAway(ctx context.Context, e *entry) {
+	var err error
+	switch r := e.current(); {
+	case r.Phase() == record.PhaseAdmit:
+	case r.Phase() == record.PhaseArchive:
+		err = l.archive(ctx, e)
+	case l.store.Durable():
+		err = retry.Do(ctx, l.Log, "saving the record", func(ctx context.Context) error {
+			err := l.commit(ctx, e)
+			if errors.Is(err, store.ErrConflict) {
+				return nil // the successor's record stands
+			}
+			return err
+		})
+	case r.Kind() == record.KindLaunch:
+		l.releaseLaunch(ctx, e)
+	default:
+		l.Observer.Notify(notify.Event{Kind: notify.Ended, Report: r.Report.Shown()})
+		l.result.addReport(r.Report)
+		reason := cmp.Or(r.Report.Step(report.Complete).Reason, "the invocation was stopped")
+		l.result.fail(e.key, fmt.Errorf("the hook of %s was not completed: %s", r.Action.Instance, reason))
+	}
+	if err != nil {
+		l.Log.Warn("could not hand a record over", "instance", e.key.Instance(), "error", err)
+	}
+}
+
+func (l *leader) limited(ctx context.Context, call func() error) error {
+	if err := l.writes.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.writes.Release(1)
+	return call()
+}

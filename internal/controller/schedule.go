@@ -1,0 +1,97 @@
+package controller
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/notice"
+	"github.com/offramp/offramp/internal/record"
+)
+
+// limits are what schedule has to keep to, besides each record's own MAX_DRAINS.
+type limits struct {
+	// replacements is how many instances may be replaced at once for their notices.
+	replacements int
+	// incomplete means that some records have yet to be read, and may hold any slot.
+	incomplete bool
+}
+
+// schedule returns the indexes of the queued records that get a slot now.
+func schedule(records []record.Record, l limits, now time.Time) (granted []int) {
+	var drains, replacements []int
+	draining, replacing := map[string]int{}, 0
+	for i, r := range records {
+		switch {
+		case r.Phase() == record.PhaseAdmit, isSetAside(r):
+		case r.Notices != nil && r.Notices.Replacement == notice.Queued:
+			replacements = append(replacements, i)
+		case r.Notices != nil && r.Notices.Replacement != "":
+			replacing++
+		case r.AwaitsDrainSlot() && cannotWait(r, now):
+			granted = append(granted, i)
+			draining[r.DrainQueue()]++
+		case r.AwaitsDrainSlot():
+			drains = append(drains, i)
+		case r.HoldsDrainSlot():
+			draining[r.DrainQueue()]++
+		}
+	}
+	if l.incomplete {
+		return granted
+	}
+
+	slices.SortFunc(drains, func(i, j int) int {
+		a, b := records[i], records[j]
+		return cmp.Or(a.Admitted.Compare(b.Admitted), cmp.Compare(a.Action.Instance, b.Action.Instance))
+	})
+	for _, i := range drains {
+		if r := records[i]; draining[r.DrainQueue()] < r.Policy.MaxDrains {
+			granted = append(granted, i)
+			draining[r.DrainQueue()]++
+		}
+	}
+
+	slices.SortFunc(replacements, func(i, j int) int {
+		a, b := records[i], records[j]
+		return cmp.Or(a.Notices.Soonest(now).Compare(b.Notices.Soonest(now)), cmp.Compare(a.Action.Instance, b.Action.Instance))
+	})
+	free := max(0, l.replacements-replacing)
+	return append(granted, replacements[:min(free, len(replacements))]...)
+}
+
+// cannotWait reports whether a departure drains whatever the limit. The pods of a
+// broken node are down already, and their PDBs may be blocking the nodes ahead of it.
+func cannotWait(r record.Record, now time.Time) bool {
+	return r.Queue.NodeBroken || change.Due(r.LatestDrainStart(), now)
+}
+
+// grantSlots carries out what schedule decides. listed means that the bucket has been listed.
+func (l *leader) grantSlots(entries []*entry, listed bool) {
+	unread, noticesUnsettled := l.queue.unsettled()
+	allowed := limits{replacements: int(l.Settings.MaxReplacements), incomplete: unread || !listed}
+	if noticesUnsettled { // one of those may be more pressing
+		allowed.replacements = 0
+	}
+	records := make([]record.Record, len(entries))
+	for i, e := range entries {
+		// A departure whose steps don't run can't use a slot.
+		if r := e.current(); !r.AwaitsDrainSlot() || e.running() != nil {
+			records[i] = r
+		}
+	}
+	for _, i := range schedule(records, allowed, time.Now()) {
+		e := entries[i]
+		if d := e.running(); d != nil {
+			d.GrantDrainSlot()
+		} else if records[i].Kind() == record.KindNotice {
+			e.update(func(r *record.Record) {
+				if r.Notices != nil {
+					r.Notices = new(r.Notices.Granted())
+				}
+			})
+			l.queue.wake(e.key)
+		}
+	}
+}

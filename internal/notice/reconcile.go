@@ -1,0 +1,180 @@
+package notice
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/offramp/offramp/internal/batch"
+	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/node"
+	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/tags"
+)
+
+// Reconciler acts on one instance's notices.
+type Reconciler struct {
+	Settings config.Settings
+	Hooks    hook.Client
+	// Groups has the cluster's groups, and HookOf each group's terminate hook.
+	Groups    *batch.Batcher[struct{}, []hook.Group]
+	HookOf    *batch.Batcher[string, *hook.Hook]
+	Instances *instance.Directory
+	Nodes     *node.Finder
+	Observer  *notify.Observer
+	// IsHeld reports whether an operator holds the instance.
+	IsHeld func(context.Context) (bool, error)
+	// Save stores the entry. It is called before each change in AWS or in the cluster, and after it.
+	Save func(context.Context, Entry) error
+}
+
+// Result is what has come of a reconcile.
+type Result struct {
+	// Ignored says why the notices change nothing.
+	Ignored string
+	// Forget means that the entry is no longer needed.
+	Forget bool
+}
+
+// subject is the instance of one reconcile.
+type subject struct {
+	Entry
+	Facts
+	id, dnsName string
+	group       hook.Group
+	// reason is that of the notice which asks for the most.
+	reason string
+	wanted config.OnNotice
+}
+
+// Reconcile cordons, replaces or uncordons the instance, as its notices ask.
+func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, error) {
+	now := time.Now()
+	if e.Idle(r.Settings, now) {
+		return Result{Ignored: "what AWS announced for " + id + " has passed", Forget: e.Spent(now)}, nil
+	}
+	s, err := r.read(ctx, id, e)
+	if err != nil {
+		return Result{}, errors.Join(err, r.Save(ctx, e.WithoutSlot()))
+	}
+	step := e.Next(s.Facts, r.Settings, now)
+	s.Entry = e.WithoutSlot()
+	var result Result
+	switch step {
+	case Cordon:
+		result, err = r.cordon(ctx, &s)
+	case Uncordon:
+		err = r.uncordon(ctx, &s)
+	case Replace:
+		err = r.replace(ctx, &s, e.Replacement == Granted)
+	case Settle:
+		s.Entry = s.Settled(s.Facts, now)
+	case Forget:
+		result = Result{Ignored: id + " is not running in this account and region", Forget: true}
+		if s.Ignored {
+			result.Ignored = tags.Exempted(id)
+		}
+	case Wait:
+	}
+	return result, errors.Join(err, r.Save(ctx, s.Entry))
+}
+
+func (r Reconciler) read(ctx context.Context, id string, e Entry) (subject, error) {
+	groups, err := r.Groups.Get(ctx, struct{}{})
+	if err != nil {
+		return subject{}, err
+	}
+	described, err := r.Instances.Get(ctx, id)
+	if err != nil {
+		return subject{}, err
+	}
+	s := subject{Entry: e, id: id, dnsName: described.DNSName, group: hook.GroupWith(groups, id)}
+	s.Facts = Facts{Dead: described.Dead, Ignored: described.Ignored || s.group.Tags.Ignored(), State: s.group.States[id]}
+	s.wanted, s.reason = e.Wanted(r.Settings, time.Now())
+	if s.wanted == config.ReplaceNode && s.State == "InService" && !s.Ignored {
+		h, err := r.HookOf.Get(ctx, s.group.Name)
+		s.Replaceable = h != nil && !s.group.Tags.ControlPlane()
+		return s, err
+	}
+	return s, nil
+}
+
+func (r Reconciler) findNode(ctx context.Context, s *subject) (*node.Node, error) {
+	return r.Nodes.Find(ctx, node.Lookup{Instance: s.id, LikelyName: s.dnsName, ByAddress: s.State != ""})
+}
+
+// replace queues the instance for a slot under MAX_REPLACEMENTS, and with one has it replaced.
+// It is not queued while an operator holds it, its group is short of instances, or it could not be drained.
+func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) error {
+	held, err := r.IsHeld(ctx)
+	if err != nil || held || s.group.Short {
+		return err
+	}
+	if _, err := r.findNode(ctx, s); err != nil {
+		return fmt.Errorf("it could not be drained now, so it is not replaced: %w", err)
+	}
+	if !granted {
+		s.Replacement = Queued
+		return nil
+	}
+	s.Replacement = Begun
+	s.Asked = time.Now().UTC()
+	if err := r.Save(ctx, s.Entry); err != nil {
+		return err
+	}
+	if err := r.Hooks.Replace(ctx, s.id); err != nil {
+		return err
+	}
+	s.Replacement = Done
+	r.tell(notify.NoticeServed, s, "", "asked Auto Scaling to replace an instance")
+	return nil
+}
+
+func (r Reconciler) cordon(ctx context.Context, s *subject) (Result, error) {
+	n, err := r.findNode(ctx, s)
+	if err != nil || n == nil && s.State != "" { // its Node may yet join
+		return Result{}, err
+	}
+	if reason := node.WhyNotOurs(s.id, n, r.Settings.Karpenter); reason != "" {
+		return Result{Ignored: reason, Forget: true}, nil
+	}
+	s.Cordon = Begun
+	if err := r.Save(ctx, s.Entry); err != nil {
+		return Result{}, err
+	}
+	if err := n.CordonFor(ctx, s.reason); err != nil {
+		return Result{}, err
+	}
+	s.Cordon = Done
+	if s.wanted == config.ReplaceNode {
+		r.tell(notify.Warning, s, n.Name, "cordoned a node that can't be replaced, since it is in the control plane, or in no group that has the hook")
+	} else {
+		r.tell(notify.NoticeServed, s, n.Name, "cordoned a node")
+	}
+	return Result{}, nil
+}
+
+func (r Reconciler) uncordon(ctx context.Context, s *subject) error {
+	n, err := r.findNode(ctx, s)
+	uncordoned := false
+	if n != nil {
+		uncordoned, err = n.LiftNotice(ctx)
+	}
+	if err != nil && !errors.Is(err, node.ErrGone) {
+		return err
+	}
+	s.Cordon = ""
+	if uncordoned {
+		r.tell(notify.NoticeServed, s, n.Name, "uncordoned a node, since the reason for its cordon has passed")
+	}
+	return nil
+}
+
+func (r Reconciler) tell(kind notify.Kind, s *subject, node, message string) {
+	of := report.Report{Instance: s.id, Group: s.group.Name, Node: node}
+	r.Observer.Notify(notify.Event{Kind: kind, Report: of, Cause: s.reason, Message: message})
+}
