@@ -148,12 +148,9 @@ func (l *leader) sync(ctx context.Context, s *loopState) {
 		l.migrate(ctx, l.store, active.Outdated)
 		l.queue.offerListing(active)
 	}
-	entries := l.queue.entries()
-	if len(entries) > 0 || !l.queue.idle() {
-		s.failed(l.syncHolds(ctx))
-		s.forcedRead = s.forcedRead || !s.failed(l.readForced(ctx))
-	}
-	interval := min(max(syncInterval, time.Duration(len(entries))*syncIntervalPerRecord), longestSyncInterval)
+	s.failed(l.syncHolds(ctx))
+	s.forcedRead = s.forcedRead || !s.failed(l.readForced(ctx))
+	interval := min(max(syncInterval, time.Duration(l.queue.len())*syncIntervalPerRecord), longestSyncInterval)
 	s.nextSync = change.Latest(began.Add(interval), time.Now().Add(syncInterval/10))
 }
 

@@ -6,17 +6,27 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/notice"
+	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
 	"github.com/offramp/offramp/internal/store"
 )
 
-// noticeTimeout bounds one reconcile of an instance's notices. What fails is tried again a minute later.
-const noticeTimeout = 40 * time.Second
+const (
+	// noticeTimeout bounds one reconcile of an instance's notices. What fails is tried again a minute later.
+	noticeTimeout = 40 * time.Second
+	// burstTime lets the notices of a burst gather, so that they share their calls, and the most pressing goes first.
+	burstTime = 2 * time.Second
+)
 
 func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Time, err error) {
+	isNew := len(e.pending.events) > 0
 	if err := l.commit(ctx, e); err != nil {
 		return again, err
+	}
+	if isNew {
+		retry.SleepToMultiple(ctx, burstTime)
 	}
 	id := e.key.Instance()
 	reconciler := notice.Reconciler{
@@ -37,6 +47,9 @@ func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Tim
 	defer cancel()
 	result, err := reconciler.Reconcile(limited, id, *e.current().Notices)
 	l.result.ignore(e.key, result.Ignored)
+	if result.Waits != "" && auditDue() {
+		l.Observer.Notify(notify.Event{Kind: notify.NoticeServed, Report: report.Report{Instance: id}, Cause: result.Waits, Message: "waiting to replace an instance"})
+	}
 	switch {
 	case errors.Is(err, store.ErrConflict):
 		return again, err

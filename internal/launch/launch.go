@@ -119,11 +119,13 @@ func (l *Launch) Close() {
 func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outcome, again time.Time) {
 	// All launches are looked at together, so that they share their calls.
 	again = time.Now().Truncate(lookInterval).Add(lookInterval)
+	// A launch that should long have been completed gets no more heartbeats, so that its hook's default result ends it.
+	lapsed := time.Since(r.Launch.Deadline) - mostOvertime - time.Minute
 	switch {
-	case l.Alive.Closed() && r.Completing == "":
+	case l.Alive.Closed() && r.Completing == "", lapsed > r.HeartbeatTimeout:
 		r.Report.Result = report.Closed
 		return nil, time.Time{}
-	case time.Since(r.Launch.Deadline) > mostOvertime+time.Minute: // it should long have been completed, so its hook's default result ends it
+	case lapsed > 0:
 		l.Alive.Stop()
 	case l.Alive.Last().IsZero() && !l.Alive.Closed(): // the action is not known to be open yet
 		return nil, again

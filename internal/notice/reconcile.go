@@ -36,6 +36,8 @@ type Reconciler struct {
 type Result struct {
 	// Ignored says why the notices change nothing.
 	Ignored string
+	// Waits says why an instance that is to be replaced is not yet.
+	Waits string
 	// Forget means that the entry is no longer needed.
 	Forget bool
 }
@@ -70,7 +72,7 @@ func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, 
 	case Uncordon:
 		err = r.uncordon(ctx, &s)
 	case Replace:
-		err = r.replace(ctx, &s, e.Replacement == Granted)
+		result.Waits, err = r.replace(ctx, &s, e.Replacement == Granted)
 	case Settle:
 		s.Entry = s.Settled(s.Facts, now)
 	case Forget:
@@ -109,29 +111,33 @@ func (r Reconciler) findNode(ctx context.Context, s *subject) (*node.Node, error
 
 // replace queues the instance for a slot under MAX_REPLACEMENTS, and with one has it replaced.
 // It is not queued while an operator holds it, its group is short of instances, or it could not be drained.
-func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) error {
-	held, err := r.IsHeld(ctx)
-	if err != nil || held || s.group.Short {
-		return err
+func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) (waits string, err error) {
+	switch held, err := r.IsHeld(ctx); {
+	case err != nil:
+		return "", err
+	case held:
+		return "an operator holds it", nil
+	case s.group.Short:
+		return "its group has fewer instances in service than it wants", nil
 	}
 	if _, err := r.findNode(ctx, s); err != nil {
-		return fmt.Errorf("it could not be drained now, so it is not replaced: %w", err)
+		return "", fmt.Errorf("it could not be drained now, so it is not replaced: %w", err)
 	}
 	if !granted {
 		s.Replacement = Queued
-		return nil
+		return "MAX_REPLACEMENTS instances are being replaced", nil
 	}
 	s.Replacement = Begun
 	s.Asked = time.Now().UTC()
 	if err := r.Save(ctx, s.Entry); err != nil {
-		return err
+		return "", err
 	}
 	if err := r.Hooks.Replace(ctx, s.id); err != nil {
-		return err
+		return "", err
 	}
 	s.Replacement = Done
 	r.tell(notify.NoticeServed, s, "", "asked Auto Scaling to replace an instance")
-	return nil
+	return "", nil
 }
 
 func (r Reconciler) cordon(ctx context.Context, s *subject) (Result, error) {
