@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,17 +24,20 @@ const (
 	callTimeout = 5 * time.Second
 	// refreshTimeout is enough to list the Nodes of a large cluster.
 	refreshTimeout = 20 * time.Second
+	// completionsAtOnce is small, so that a departure's calls to Auto Scaling don't queue behind those of a large scale-out.
+	completionsAtOnce = 4
 )
 
-// Cluster is the watches that all launches share. It makes no call before it is asked to.
+// Cluster is what all launches share. It makes no call before it is asked to.
 type Cluster struct {
 	// ctx is that of the watches.
 	ctx    context.Context
 	log    *slog.Logger
 	access *kube.Access
 
-	views     *batch.Batcher[struct{}, clusterView]
-	refreshes *batch.Batcher[*watches, struct{}]
+	views       *batch.Batcher[struct{}, clusterView]
+	refreshes   *batch.Batcher[*watches, struct{}]
+	completions *semaphore.Weighted
 	// last is the view that was last made. Only the calls of views touch it, and those come one at a time.
 	last   clusterView
 	failed atomic.Pointer[time.Time]
@@ -70,7 +74,7 @@ func (w *podWatch) close() {
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
 func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
-	c := &Cluster{ctx: ctx, log: log, access: access}
+	c := &Cluster{ctx: ctx, log: log, access: access, completions: semaphore.NewWeighted(completionsAtOnce)}
 	c.failed.Store(&time.Time{})
 	c.views = batch.Each(ctx, func(ctx context.Context, _ struct{}) (clusterView, error) { return c.view(ctx) })
 	c.refreshes = batch.Each(ctx, func(ctx context.Context, w *watches) (none struct{}, _ error) {

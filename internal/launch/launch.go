@@ -199,6 +199,10 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 
 // complete returns nil if the call fails, which leaves it to the next look.
 func (l *Launch) complete(ctx context.Context, r *record.Record, o Outcome) *Outcome {
+	if l.Cluster.completions.Acquire(ctx, 1) != nil {
+		return nil
+	}
+	defer l.Cluster.completions.Release(1)
 	switch err := l.Hooks.Complete(ctx, r.Action, o.Result); {
 	case errors.Is(err, hook.ErrClosed) && r.Completing == "":
 		r.Report.Result = report.Closed
