@@ -7,6 +7,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -18,6 +19,16 @@ func TestNoLinkIsDead(t *testing.T) {
 
 // pointer is how the source names a page. An alarm's description has the form "See HEADING in offramp's PAGE".
 var pointer = regexp.MustCompile(`(?:See ([\w-]+) in offramp's )?\b(docs/[\w-]+\.md)(?:#([\w-]+))?`)
+
+// missingFunction returns the function that a link of the form FILE.go:FUNCTION names, if the source doesn't declare it.
+func missingFunction(l link, source string) string {
+	_, function, namesOne := strings.Cut(l.text, ".go:")
+	declaration := regexp.MustCompile(`(?m)^func (\([^)]*\) )?` + regexp.QuoteMeta(function) + `[(\[]`)
+	if !namesOne || declaration.MatchString(source) {
+		return ""
+	}
+	return function
+}
 
 // deadLinks follows the manual's links, and the source's pointers to the manual. It leaves the web alone.
 func deadLinks(files tree) (problems []string) {
@@ -37,7 +48,7 @@ func deadLinks(files tree) (problems []string) {
 			}
 		}
 		for _, link := range p.links {
-			switch u, err := url.Parse(link); {
+			switch u, err := url.Parse(link.target); {
 			case err != nil:
 				problems = append(problems, fmt.Sprintf("%s: %v", from, err))
 			case u.IsAbs():
@@ -45,11 +56,14 @@ func deadLinks(files tree) (problems []string) {
 				follow(from, from, u.Fragment)
 			default:
 				follow(from, path.Join(path.Dir(from), u.Path), u.Fragment)
+				if missing := missingFunction(link, files[path.Join(path.Dir(from), u.Path)]); missing != "" {
+					problems = append(problems, fmt.Sprintf("%s names the function %s, which %s lacks", from, missing, u.Path))
+				}
 			}
 		}
 	}
 	for name := range files.matching(`^docs/.*\.md$`) {
-		if !slices.Contains(m["README.md"].links, name) {
+		if !slices.ContainsFunc(m["README.md"].links, func(l link) bool { return l.target == name }) {
 			problems = append(problems, "README.md does not list "+name)
 		}
 	}

@@ -14,9 +14,12 @@ import (
 // page is a file of Markdown, as GitHub renders it.
 type page struct {
 	anchors map[string]bool
-	links   []string
+	links   []link
 	code    []snippet
 }
+
+// link is a link or a picture.
+type link struct{ text, target string }
 
 // snippet is a span of code, or a line of a block of code.
 type snippet struct {
@@ -30,7 +33,7 @@ type manual map[string]page
 
 func readManual(files tree) manual {
 	m := manual{}
-	for path, content := range files.matching(`^(README|(docs|terraform|kustomize)/.*)\.md$`) {
+	for path, content := range files.matching(`^(README|CONTRIBUTING|(docs|terraform|kustomize)/.*)\.md$`) {
 		m[path] = parsePage([]byte(content))
 	}
 	return m
@@ -51,9 +54,9 @@ func parsePage(source []byte) page {
 			headings[n.Level-1] = plainText(n, source)
 			p.addAnchor(headings[n.Level-1])
 		case *ast.Link:
-			p.links = append(p.links, string(n.Destination))
+			p.links = append(p.links, link{plainText(n, source), string(n.Destination)})
 		case *ast.Image:
-			p.links = append(p.links, string(n.Destination))
+			p.links = append(p.links, link{plainText(n, source), string(n.Destination)})
 		case *ast.CodeSpan:
 			addCode(plainText(n, source))
 		case *ast.FencedCodeBlock:

@@ -24,6 +24,8 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 		"a heading that is code": {links, "docs/troubleshooting.md", "## forced-pod\n", "```\n## forced-pod\n```\n", "template.yaml points to docs/troubleshooting.md#forced-pod, which is no heading there"},
 		"a pointer in Go":        {links, "internal/config/config.go", "docs/settings.md", "docs/gone.md", "internal/config/config.go points to docs/gone.md, which does not exist"},
 		"a link in the module":   {links, "terraform/README.md", "", "[it](../docs/settings.md#gone)\n\n", "terraform/README.md points to docs/settings.md#gone, which is no heading there"},
+		"a link for developers":  {links, "CONTRIBUTING.md", "(#real-nodes)", "(#nodes)", "CONTRIBUTING.md points to CONTRIBUTING.md#nodes, which is no heading there"},
+		"a renamed function":     {links, "handler/handler.go", ") Handle(", ") Serve(", "docs/architecture.md names the function Handle, which ../handler/handler.go lacks"},
 		"a page that is lost":    {links, "docs/new.md", "", "# New", "README.md does not list docs/new.md"},
 
 		"a setting":             {wrongNames, "internal/config/config.go", `"DRAIN_TIMEOUT"`, `"DRAIN"`, "docs/settings.md omits the setting DRAIN"},
