@@ -1,5 +1,5 @@
-// Package scale tells what goes wrong in large clusters and accounts, on virtual time. With -full, each
-// story has the size that the manual states, runs beside its baseline, and prints its figures.
+// Package scale tests what goes wrong in large clusters and accounts, on virtual time. With -full, each
+// test has the size that the manual states, runs beside its baseline, and prints its figures.
 package scale
 
 import (
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
@@ -34,7 +35,7 @@ const (
 )
 
 var (
-	full     = flag.Bool("full", false, "tell the stories at their full sizes, beside their baselines")
+	full     = flag.Bool("full", false, "run the tests at their full sizes, beside their baselines")
 	template *iam.Template
 )
 
@@ -48,7 +49,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// sized returns what a story uses with -full, or else something that is quick.
+// sized returns what a test uses with -full, or else something that is quick.
 func sized[T any](quick, large T) T {
 	if *full {
 		return large
@@ -63,6 +64,9 @@ type account struct {
 	began    time.Time
 	settings []string
 	log      sandbox.Log
+	// metrics, if set, gets those of every process. latency is added to each request.
+	metrics io.Writer
+	latency time.Duration
 	// timeout is Lambda's. fatal, if set, says at which requests a process dies. skipTick, if set, says when the schedule misses.
 	timeout  time.Duration
 	fatal    func(*http.Request) bool
@@ -72,8 +76,6 @@ type account struct {
 	running, failed, crashes atomic.Int64
 	invocations              sync.WaitGroup
 	warm                     chan *process
-	mu                       sync.Mutex
-	responses                [][]byte
 }
 
 type process struct {
@@ -82,7 +84,8 @@ type process struct {
 	kill atomic.Pointer[context.CancelFunc]
 }
 
-func tell(t *testing.T, story func(*testing.T, *account)) {
+// run gives a test a new account, on virtual time.
+func run(t *testing.T, test func(*testing.T, *account)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, end := context.WithCancel(t.Context())
 		a := &account{t: t, timeout: 15 * minute, warm: make(chan *process, 64)}
@@ -97,7 +100,7 @@ func tell(t *testing.T, story func(*testing.T, *account)) {
 				t.Logf("log:\n%.20000s", a.log.String())
 			}
 		})
-		story(t, a)
+		test(t, a)
 	})
 }
 
@@ -110,7 +113,7 @@ func (a *account) process() *process {
 	default:
 	}
 	p := &process{}
-	h, err := handler.New(a.t.Context(), a.HandlerOptions(sandbox.Process{
+	options := a.HandlerOptions(sandbox.Process{
 		Settings: a.settings, Log: slog.New(slog.NewJSONHandler(&a.log, nil)),
 		Before: func(req *http.Request) error {
 			if a.fatal != nil && a.fatal(req) && !p.dead.Swap(true) {
@@ -120,9 +123,14 @@ func (a *account) process() *process {
 			if p.dead.Load() {
 				return errors.New("the process has died")
 			}
+			if a.latency > 0 {
+				retry.Sleep(req.Context(), a.latency)
+			}
 			return nil
 		},
-	}))
+	})
+	options.Metrics = a.metrics
+	h, err := handler.New(a.t.Context(), options)
 	assert.NoError(a.t, err)
 	p.Handler = h
 	return p
@@ -143,9 +151,6 @@ func (a *account) invoke(event []byte) ([]byte, error) {
 	case a.warm <- p:
 	default:
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.responses = append(a.responses, response)
 	return response, err
 }
 
@@ -164,7 +169,7 @@ func (a *account) deliver(event []byte) {
 	})
 }
 
-// start sets the story's clock to zero, and has the schedule tick from half a minute on.
+// start sets the test's clock to zero, and has the schedule tick from half a minute on.
 func (a *account) start() {
 	a.began = time.Now()
 	a.invocations.Go(func() {
@@ -191,13 +196,15 @@ func (a *account) await(hooks int, timeout time.Duration) {
 		require.Less(a.t, time.Since(a.began), timeout, "%d hooks have been completed", a.count(journal.Completed))
 		time.Sleep(5 * second)
 	}
-	time.Sleep(5 * second) // for the worker to archive and answer
+	time.Sleep(5 * second) // for the leader to archive and answer
 	require.Zero(a.t, a.count(journal.Expired), "hooks have expired")
 }
 
+func (a *account) sleepUntil(at time.Duration) { time.Sleep(time.Until(a.began.Add(at))) }
+
 func (a *account) count(kind journal.Kind) int { return len(a.Journal.Find(kind, "")) }
 
-// last is when something last happened, by the story's clock. An empty subject is any.
+// last is when something last happened, by the test's clock. An empty subject is any.
 func (a *account) last(kind journal.Kind, subject string) time.Duration {
 	a.t.Helper()
 	facts := a.Journal.Find(kind, subject)
@@ -208,6 +215,9 @@ func (a *account) last(kind journal.Kind, subject string) time.Duration {
 func (a *account) calls(serviceOrAction string) []cloud.Call {
 	return a.Cloud.Calls(func(c cloud.Call) bool { return c.Service == serviceOrAction || c.Action == serviceOrAction })
 }
+
+// protected is a pod that blocks its drain.
+var protected = sandbox.Pod{Stop: second, Annotations: map[string]string{"karpenter.sh/do-not-disrupt": "true"}}
 
 // nodes adds nodes with one pod each, which is named after its instance.
 func (a *account) nodes(n int, pod sandbox.Pod) []*sandbox.Node {
@@ -240,11 +250,6 @@ func (a *account) targetGroups(all, own int, delay time.Duration, nodes ...*sand
 
 func (a *account) hookTimeout(d time.Duration) {
 	a.Cloud.SetHookTimeout(sandbox.Group, sandbox.Hook, d)
-}
-
-// runAtOnce gives the function the memory for so many departures.
-func (a *account) runAtOnce(departures int) {
-	a.set(fmt.Sprint("AWS_LAMBDA_FUNCTION_MEMORY_SIZE=", (departures*1024+399)/400))
 }
 
 // noneEarly checks that each hook was completed after the node's pod had gone, and so many load balancers had drained.

@@ -51,7 +51,7 @@ func TestNoHookExpiresUnderAutoScalingsRateLimit(t *testing.T) {
 		{2000, 1000, 300 * second}, {2000, 20, 300 * second}, {1000, 20, 180 * second}, {500, 1000, 180 * second}, {500, 10, 180 * second},
 	}) {
 		t.Run(fmt.Sprintf("instances=%d/limit=%.0f/hook=%s", c.instances, c.limit, c.timeout), func(t *testing.T) {
-			tell(t, func(t *testing.T, a *account) {
+			run(t, func(t *testing.T, a *account) {
 				nodes := a.nodes(c.instances, sandbox.Pod{Stop: 10 * second})
 				a.targetGroups(1, 1, 5*minute, nodes...)
 				a.hookTimeout(c.timeout)
@@ -81,7 +81,7 @@ func TestNoHookExpiresUnderAutoScalingsRateLimit(t *testing.T) {
 }
 
 func TestAnEventCostsAutoScalingOneHeartbeat(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(100, sandbox.Pod{Stop: minute})
 		a.start()
 
@@ -94,7 +94,7 @@ func TestAnEventCostsAutoScalingOneHeartbeat(t *testing.T) {
 }
 
 func TestHooksOutlastAHandOverUnderTheRateLimit(t *testing.T) {
-	tell(t, func(_ *testing.T, a *account) {
+	run(t, func(_ *testing.T, a *account) {
 		nodes := a.nodes(sized(150, 2000), sandbox.Pod{Stop: 10 * minute})
 		a.hookTimeout(300 * second)
 		a.Cloud.LimitAutoScaling(sized(3., 20), sized(3, 20))
@@ -109,7 +109,7 @@ func TestHooksOutlastAHandOverUnderTheRateLimit(t *testing.T) {
 }
 
 func TestTheTickFindsALostEventInASlowAccount(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(1, sandbox.Pod{Stop: second})
 		a.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
 			if c.Service == "autoscaling" && !c.Writes() {
@@ -127,7 +127,7 @@ func TestTheTickFindsALostEventInASlowAccount(t *testing.T) {
 }
 
 func TestInstancesOnAnotherHookAreAskedAboutOnce(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		group := sandbox.DefaultGroup()
 		group.Hooks = append(group.Hooks, cloud.Hook{Name: "theirs", Heartbeat: time.Hour, DefaultResult: "CONTINUE"})
 		group.Hooks[0].Heartbeat = time.Hour

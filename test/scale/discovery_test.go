@@ -52,7 +52,7 @@ func TestAScanThatOutlastsAnInvocationReadsEachGroupOnceAndEnds(t *testing.T) {
 	for _, c := range sized([][2]int{{900, 1}}, [][2]int{{500, 5}, {5000, 5}, {900, 1}}) {
 		groups, rate := c[0], c[1]
 		t.Run(fmt.Sprintf("groups=%d/rate=%d", groups, rate), func(t *testing.T) {
-			tell(t, func(t *testing.T, a *account) {
+			run(t, func(t *testing.T, a *account) {
 				nodes := a.nodes(1, sandbox.Pod{Stop: 10 * second})
 				a.targetGroups(groups-1, 1, minute, nodes...)
 				// The last to be read has the instance, and no tag.
@@ -76,7 +76,7 @@ func TestAScanThatOutlastsAnInvocationReadsEachGroupOnceAndEnds(t *testing.T) {
 func TestTheClustersOwnLoadBalancersSufficeAmongThousands(t *testing.T) {
 	for _, scope := range sized([]string{"cluster"}, []string{"all", "cluster"}) {
 		t.Run("BALANCERS="+scope, func(t *testing.T) {
-			tell(t, func(t *testing.T, a *account) {
+			run(t, func(t *testing.T, a *account) {
 				nodes := a.nodes(3, sandbox.Pod{Stop: 10 * second})
 				a.targetGroups(3000, 5, minute, nodes...)
 				a.set("BALANCERS=" + scope)
@@ -108,7 +108,7 @@ func TestTheClustersOwnLoadBalancersSufficeAmongThousands(t *testing.T) {
 }
 
 func TestAFirstSpotWarningWaitsOnlyForTheTags(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(1, sandbox.Pod{Stop: 10 * second})
 		a.targetGroups(2000, 2, minute, nodes...)
 		a.start()
@@ -122,7 +122,7 @@ func TestAFirstSpotWarningWaitsOnlyForTheTags(t *testing.T) {
 }
 
 func TestAGroupThatIsTaggedLaterIsFoundOnceTheCacheIsOld(t *testing.T) {
-	tell(t, func(_ *testing.T, a *account) {
+	run(t, func(_ *testing.T, a *account) {
 		nodes := a.nodes(2, sandbox.Pod{Stop: second})
 		a.targetGroups(200, 1, 10*second, nodes...)
 		spec := cloud.BalancerSpec{Name: "adopted", Kind: cloud.InstanceGroup, Delay: 10 * second}
@@ -145,7 +145,7 @@ func TestAGroupThatIsTaggedLaterIsFoundOnceTheCacheIsOld(t *testing.T) {
 
 func TestADamagedCacheOnlyCostsCalls(t *testing.T) {
 	for _, body := range []string{`{"version":1,"items":`, `{"version":2,"items":[]}`, `{"version":1,"items":{"targetgroup/group-0199/0123456789abcdef":{"read":"2999-01-01T00:00:00Z"}}}`} {
-		tell(t, func(_ *testing.T, a *account) {
+		run(t, func(_ *testing.T, a *account) {
 			nodes := a.nodes(1, sandbox.Pod{Stop: second})
 			a.targetGroups(200, 1, 10*second, nodes...)
 			a.Cloud.PutObject("cache/target-group-tags.json", []byte(body))
@@ -161,7 +161,7 @@ func TestADamagedCacheOnlyCostsCalls(t *testing.T) {
 }
 
 func TestGroupsThatCanCarryNoTrafficAreNotRead(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(1, sandbox.Pod{Stop: second})
 		a.Cloud.AddBalancer(cloud.BalancerSpec{Name: "unused", Kind: cloud.InstanceGroup, Delay: time.Hour, Unused: true}).Register(nodes[0].Instance, 80)
 		a.Cloud.AddBalancer(cloud.BalancerSpec{Name: "pods", Kind: cloud.IPGroup})
@@ -176,7 +176,7 @@ func TestGroupsThatCanCarryNoTrafficAreNotRead(t *testing.T) {
 }
 
 func TestADryRunKeepsNoTagsInTheBucket(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(1, sandbox.Pod{})
 		a.targetGroups(120, 1, minute, nodes...)
 		a.set("MODE=dry-run")

@@ -24,7 +24,7 @@ func batchOf(n int, record string) []byte {
 }
 
 func TestABatchPastTheLimitIsRefusedWhole(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		for _, records := range []int{event.MaxRecords + 1, 3_000_000} {
 			_, err := a.invoke(batchOf(records, "0"))
 
@@ -35,7 +35,7 @@ func TestABatchPastTheLimitIsRefusedWhole(t *testing.T) {
 }
 
 func TestOneEventWritesFewLinesOfLog(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		_, err := a.invoke(batchOf(event.MaxRecords, "0"))
 		require.ErrorContains(t, err, "in Records[99]: not a JSON object\nand 9900 more")
 
@@ -50,8 +50,37 @@ func TestOneEventWritesFewLinesOfLog(t *testing.T) {
 	})
 }
 
+func TestAResponseSaysWhatItLeavesOut(t *testing.T) {
+	run(t, func(t *testing.T, a *account) {
+		// A report names each pod that stays. These names are far longer than Kubernetes allows, so that few pods make a large response.
+		nodes := make([]*sandbox.Node, 30)
+		for i := range nodes {
+			nodes[i] = a.AddNode()
+			for j := range 10 {
+				nodes[i].Bind(sandbox.Pod{Name: fmt.Sprintf("%025000d-%d-%d", 0, i, j), App: "agent", Owner: "DaemonSet", Start: time.Hour})
+			}
+		}
+		own := nodes[0]
+		own.AddPods(sandbox.Pod{Name: "last", Stop: 30 * second})
+		for _, n := range nodes[1:] {
+			n.ScaleIn()
+		}
+
+		raw, err := a.invoke(own.ScaleIn())
+
+		require.NoError(t, err)
+		assert.Less(t, len(raw), 6_000_000)
+		var response handler.Response
+		require.NoError(t, json.Unmarshal(raw, &response))
+		assert.NotEmpty(t, response.Omitted)
+		assert.Len(t, response.Omitted, len(nodes)-len(response.Departures))
+		assert.Equal(t, own.Instance, response.Departures[len(response.Departures)-1].Instance, "the event's own report has room, though it came last")
+		assert.Empty(t, response.Queued)
+	})
+}
+
 func TestOneInstancesHistoryReadsOnlyItsRecords(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		node := a.nodes(1, sandbox.Pod{})[0]
 		_, err := a.invoke(node.ScaleIn())
 		require.NoError(t, err)
@@ -72,7 +101,7 @@ func TestOneInstancesHistoryReadsOnlyItsRecords(t *testing.T) {
 }
 
 func TestWatchesGoOnFromTheirVersion(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+	run(t, func(t *testing.T, a *account) {
 		node := a.nodes(1, sandbox.Pod{Stop: second})[0]
 		a.AddBudget(sandbox.Budget{App: node.Instance, MinAvailable: 1})
 		a.start()
@@ -118,7 +147,7 @@ func TestCheckSaysWhatAScanTakesAndNamesUntaggedLoadBalancers(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tell(t, func(t *testing.T, a *account) {
+			run(t, func(t *testing.T, a *account) {
 				node := a.AddNode()
 				a.Cloud.AddBalancer(cloud.BalancerSpec{Name: "by-hand", Kind: cloud.InstanceGroup}).Register(node.Instance, 80)
 				a.targetGroups(c.groups, 1, minute, node)

@@ -1,52 +1,48 @@
 package scale
 
 import (
-	"fmt"
 	"net/http"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	corev1 "k8s.io/api/core/v1"
+	"github.com/stretchr/testify/require"
 
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-func TestManySpotWarningsShareOneWorkerAndOneStandBy(t *testing.T) {
-	for name, trouble := range map[string]func(*account){
+// interrupt sends each node its Spot warning. Auto Scaling notices just after EC2 has taken the instance.
+func (a *account) interrupt(nodes ...*sandbox.Node) {
+	for _, n := range nodes {
+		a.deliver(n.Interrupt())
+		time.AfterFunc(125*second, func() { a.deliver(n.ScaleIn()) })
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func TestManySpotWarningsShareOneLeader(t *testing.T) {
+	for name, fault := range map[string]func(*account){
 		"an ordinary day":           func(*account) {},
 		"Auto Scaling is throttled": func(a *account) { a.Cloud.LimitAutoScaling(20, 20) },
-		"S3 is down": func(a *account) {
-			a.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
-				if c.Service == "s3" {
-					return &cloud.Fault{Status: http.StatusInternalServerError, Code: "InternalError"}
-				}
-				return nil
-			})
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tell(t, func(t *testing.T, a *account) {
+			run(t, func(t *testing.T, a *account) {
 				nodes := a.nodes(sized(60, 200), sandbox.Pod{Stop: 10 * second})
 				a.targetGroups(20, 5, minute, nodes...)
-				trouble(a)
+				fault(a)
 				a.skipTick = func() bool { return time.Since(a.began) < minute }
 				a.start()
 
-				for _, n := range nodes {
-					a.deliver(n.Interrupt())
-					time.AfterFunc(125*second, func() { a.deliver(n.ScaleIn()) })
-					time.Sleep(20 * time.Millisecond)
-				}
+				a.interrupt(nodes...)
 				time.Sleep(25 * second)
 				invocations := a.running.Load()
 				a.await(len(nodes), 6*minute)
 
-				t.Logf("%d invocations stayed; %d targets were deregistered, the last at %.1f s", invocations, a.count(journal.Deregistered), a.last(journal.Deregistered, "").Seconds())
-				// Without the bucket there is no lease, so a few may each take themselves for the first.
-				assert.LessOrEqual(t, invocations, map[bool]int64{false: 2, true: 5}[name == "S3 is down"])
+				t.Logf("%d targets were deregistered, the last at %.1f s", a.count(journal.Deregistered), a.last(journal.Deregistered, "").Seconds())
+				assert.EqualValues(t, 1, invocations)
 				assert.Equal(t, 5*len(nodes), a.count(journal.Drained))
 				assert.Less(t, a.last(journal.Deregistered, ""), 30*second)
 				assert.Equal(t, len(nodes), a.count(journal.PodGone))
@@ -55,8 +51,35 @@ func TestManySpotWarningsShareOneWorkerAndOneStandBy(t *testing.T) {
 	}
 }
 
-func TestTheStandByTakesOverFromAWorkerThatDies(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
+// Each invocation then works alone. They share no call to ELB, so its rate limit bounds how many targets are deregistered in time.
+func TestManySpotWarningsInAnOutageOfS3CostNoPodItsSIGTERM(t *testing.T) {
+	run(t, func(t *testing.T, a *account) {
+		const outage = 3 * minute
+		nodes := a.nodes(sized(20, 200), sandbox.Pod{Stop: 10 * second})
+		a.targetGroups(20, 5, minute, nodes...)
+		a.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			if c.Service == "s3" && time.Since(a.began) < outage {
+				return &cloud.Fault{Status: http.StatusInternalServerError, Code: "InternalError"}
+			}
+			return nil
+		})
+		a.start()
+
+		a.interrupt(nodes...)
+		a.sleepUntil(2 * minute)
+
+		t.Logf("in two minutes %d of %d targets were deregistered, and %d had drained; the last pod was told to stop at %.1f s",
+			a.count(journal.Deregistered), 5*len(nodes), a.count(journal.Drained), a.last(journal.PodStopping, "").Seconds())
+		assert.Equal(t, len(nodes), a.count(journal.PodGone))
+		a.sleepUntil(outage)
+		assert.Zero(t, a.count(journal.Completed), "the hooks wait for the bucket")
+		a.await(len(nodes), outage+2*minute)
+	})
+}
+
+// No tick comes, so it is Lambda's retry that takes over.
+func TestSpotDeparturesOutlastALeaderThatDies(t *testing.T) {
+	run(t, func(t *testing.T, a *account) {
 		nodes := a.nodes(10, protected)
 		a.skipTick = func() bool { return true }
 		a.fatal = func(req *http.Request) bool {
@@ -75,24 +98,18 @@ func TestTheStandByTakesOverFromAWorkerThatDies(t *testing.T) {
 	})
 }
 
-func TestAWarningOnANodeIsNotBelievedIfItLiesFarAhead(t *testing.T) {
-	tell(t, func(t *testing.T, a *account) {
-		nodes := a.nodes(2, sandbox.Pod{Stop: second})
-		nodes[1].Edit(func(n *corev1.Node) {
-			n.Labels["offramp/interrupted"] = fmt.Sprintf("%s.%d.false", nodes[1].Instance, time.Now().Add(time.Hour).Unix())
-		})
-		a.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
-			if c.Service == "s3" {
-				return &cloud.Fault{Status: http.StatusInternalServerError, Code: "InternalError"}
-			}
-			return nil
-		})
-		a.start()
+// Every Spot warning of the account and region reaches the function, such as those of EMR or Batch.
+func TestAnotherFleetsSpotWarningListsNoNodes(t *testing.T) {
+	run(t, func(t *testing.T, a *account) {
+		a.nodes(sized(10, 2000), sandbox.Pod{})
 
-		a.deliver(nodes[0].Interrupt())
-		time.Sleep(minute)
+		for range 10 {
+			foreign := a.AddNode(sandbox.NodeSpec{Group: "emr", NeverJoined: true})
+			response, err := a.invoke(foreign.Interrupt())
 
-		assert.NotEmpty(t, a.Journal.Find(journal.PodGone, nodes[0].Instance))
-		assert.Empty(t, a.Journal.Find(journal.Cordoned, nodes[1].Instance))
+			require.NoError(t, err)
+			assert.Contains(t, string(response), foreign.Instance+" is not this cluster's")
+		}
+		assert.Empty(t, a.KubeCalls(func(c apiserver.Call) bool { return c.Resource == "nodes" && c.Verb == "list" }))
 	})
 }
