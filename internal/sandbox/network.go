@@ -16,10 +16,10 @@ const latency = 5 * time.Millisecond
 // network carries HTTP to handlers in this process, by host, without a socket.
 type network map[string]http.Handler
 
-func delayed(h http.Handler) http.Handler {
+func delayed(h http.Handler, by time.Duration) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		select {
-		case <-time.After(latency):
+		case <-time.After(by):
 			h.ServeHTTP(w, r)
 		case <-r.Context().Done():
 		}

@@ -55,6 +55,8 @@ type ControlPlane struct {
 // Options describe a world.
 type Options struct {
 	Live bool
+	// Latency is how long each call to AWS, and to the stand-in for the control plane, takes at least.
+	Latency time.Duration
 	// ControlPlane, if set, takes the stand-in's place. It needs a live world.
 	ControlPlane *ControlPlane
 	// Binaries has the real route-purge, for nodes that have real routes.
@@ -222,8 +224,11 @@ func (w *World) serve(h http.Handler, secure bool) (url string, ca []byte) {
 	scheme := map[bool]string{false: "http://", true: "https://"}[secure]
 	if !w.Live {
 		host := fmt.Sprintf("127.0.0.1:%d", len(w.network)+1)
-		w.network[host] = delayed(h)
+		w.network[host] = delayed(h, max(w.Latency, latency))
 		return scheme + host, nil
+	}
+	if w.Latency > 0 {
+		h = delayed(h, w.Latency)
 	}
 	server := httptest.NewUnstartedServer(h)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)

@@ -83,6 +83,8 @@ type Server struct {
 	admissions []admission
 	// skew is how far the server's clock is ahead.
 	skew time.Duration
+	// padding is nil unless PadPods has been called.
+	padding *padding
 }
 
 // SetClockSkew makes every time stamp that the server writes from now on later by d, or earlier if d is negative.

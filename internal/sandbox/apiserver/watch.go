@@ -71,6 +71,10 @@ func (s *Server) list(w http.ResponseWriter, r *http.Request, c Call) error {
 		found = found[:limit]
 		next = version + " " + keyOf(found[limit-1])
 	}
+	padding := s.paddingFor(r)
+	for i := range found {
+		found[i].object = padding.addTo(found[i].object)
+	}
 	return writeList(w, r, c, found, metav1.ListMeta{ResourceVersion: version, Continue: next})
 }
 
@@ -131,6 +135,7 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, c Call) error {
 	watcher, cancel := s.subscribe(c.Resource, match, r.URL.Query().Get("resourceVersion"))
 	defer cancel()
 	inProtobuf := answersInProtobuf(w, r, c)
+	padding := s.paddingFor(r)
 	var timeout <-chan time.Time
 	if seconds, err := strconv.Atoi(r.URL.Query().Get("timeoutSeconds")); err == nil {
 		timeout = time.After(time.Duration(seconds) * time.Second)
@@ -149,6 +154,7 @@ func (s *Server) watch(w http.ResponseWriter, r *http.Request, c Call) error {
 		watcher.queue = nil
 		s.mu.Unlock()
 		for _, e := range queue {
+			e.object = padding.addTo(e.object)
 			writeEvent(w, e, inProtobuf)
 		}
 	}
