@@ -68,6 +68,7 @@ func (a *Access) connect(ctx context.Context) (*rest.Config, *connection, error)
 		return nil, nil, err
 	}
 	config.UserAgent = "offramp"
+	config.Wrap(limitDials)
 	config.Wrap(a.Transport)
 	c := &connection{identity: func(context.Context) string { return "the kubeconfig's credentials" }}
 	tokens, err := a.iam(config)
