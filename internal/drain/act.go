@@ -98,27 +98,33 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 		r.saveProgress()
 	}
 	t.inFlight = true
+	// The request may wait long in the queue, so it keeps only what it needs of p and d.
+	request, grace := d.action, p.grace(evict)
+	var deletedAt time.Time
+	if last := p.lastCall(); p.options.Force && p.now.Before(last) {
+		deletedAt = last
+	}
 	r.enqueue(func() func() {
 		if mustSave { // no crash may make harm pass for a clean departure
 			r.Save(ctx)
 		}
 		ctx := ctx
-		if last := p.lastCall(); p.options.Force && p.now.Before(last) { // the pod is deleted then
+		if !deletedAt.IsZero() {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadline(ctx, last)
+			ctx, cancel = context.WithDeadline(ctx, deletedAt)
 			defer cancel()
 		}
 		a := r.node.cluster.evictions.do(ctx, func() answer {
-			if d.action == withdraw {
+			if request == withdraw {
 				return r.node.withdraw(ctx, pod, pdbs)
 			}
-			return interpret("evicted", r.node.evict(ctx, pod, p.grace(evict), false), pdbs)
+			return interpret("evicted", r.node.evict(ctx, pod, grace, false), pdbs)
 		})
-		settle(a.mayHaveEffect(d.action))
+		settle(a.mayHaveEffect(request))
 		if len(pdbs) == 1 {
 			reservations.giveBack(pdbs[0], pod, a)
 		}
-		return func() { r.answered(t, d.action, a, before) }
+		return func() { r.answered(t, request, a, before) }
 	})
 	return true
 }

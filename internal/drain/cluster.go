@@ -21,6 +21,7 @@ type Cluster struct {
 
 	// A deletion can wait long for its check, and must not keep evictions out meanwhile.
 	evictions, deletions slots
+	backlog              backlog
 	pace                 change.Pace
 	cordons              pendingCordons
 	pdbReservations      pdbReservations
@@ -35,7 +36,7 @@ type Cluster struct {
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
 func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
-	c := &Cluster{evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight)}
+	c := &Cluster{evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight), backlog: newBacklog()}
 	c.Workloads = workload.NewTracker(ctx, log, access)
 	c.cordons.pending = map[string]*pendingCordon{}
 	c.pdbs.start = func(k *kube.Client) *kube.Cache[pdb] { return pdbQuery(k).Cache(ctx, log) }

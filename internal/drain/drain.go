@@ -94,8 +94,6 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	r := &run{Job: job, node: n, started: time.Now(), follower: n.cluster.Workloads.NewFollower(n.Name)}
 	r.restore()
 	defer r.releaseWorkloads()
-	rest, leave := n.cluster.pace.Join()
-	defer leave()
 	defer r.requests.goroutines.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -103,7 +101,11 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	pods, pdbs, namespaces := r.Pods, n.cluster.pdbs.get(n.Client), n.cluster.namespaces.get(n.Client)
 	services := n.cluster.services.get(n.Client)
 	r.awaitCaches(ctx, services, pdbs)
-	pods.Await(ctx)
+	pods.AwaitAnswer(ctx)
+	leaveBacklog := r.joinBacklog(ctx)
+	defer leaveBacklog()
+	rest, leave := n.cluster.pace.Join()
+	defer leave()
 	r.verified = time.Now()
 
 	var pause time.Duration
@@ -120,6 +122,9 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		options, optionsChanged := r.Options()
 		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
+		if !p.unplaced && r.requests.open == 0 {
+			leaveBacklog()
+		}
 		pause = pauseWhileWaiting
 		if p.moving || p.over {
 			pause = time.Duration(len(r.tracked)) * pausePerPod
@@ -181,6 +186,8 @@ type pass struct {
 	over bool
 	// moving means that some pod is on its way.
 	moving bool
+	// unplaced means that some pod's place in the order of work is not known yet.
+	unplaced bool
 	// givenUp are the pods that have run out of time.
 	givenUp []report.Pod
 	// err is why the pods can't be read.
@@ -221,6 +228,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 			n.note(t, state, d)
 		}
 		n.unexplained = n.unexplained || !placeKnown
+		p.unplaced = p.unplaced || !placeKnown
 		t.state.GivenUp = d.action == giveUp
 		if t.state.GivenUp && t.expendable != "" { // nothing is lost with it
 			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.expendable + ", and " + d.reason})

@@ -68,17 +68,17 @@ func withoutPods(state record.Drain) record.Drain {
 
 // tellPods calls OnPods, if anything has changed that the order of work depends on.
 func (r *run) tellPods(leaving []*tracked) {
-	pods := make([]Pod, len(leaving))
-	for i, t := range leaving {
-		pods[i] = t.Pod
-	}
-	same := func(a, b Pod) bool {
+	same := func(a *tracked, b Pod) bool {
 		return a.UID == b.UID && a.Terminating == b.Terminating && a.HostPort == b.HostPort && slices.Equal(a.Local, b.Local)
 	}
-	if r.told.pods == nil || !slices.EqualFunc(pods, r.told.pods, same) {
-		r.told.pods = pods
-		r.OnPods(pods)
+	if r.told.pods != nil && slices.EqualFunc(leaving, r.told.pods, same) {
+		return
 	}
+	r.told.pods = make([]Pod, len(leaving))
+	for i, t := range leaving {
+		r.told.pods[i] = t.Pod
+	}
+	r.OnPods(r.told.pods)
 }
 
 // finish returns the outcome of a drain that has nothing left to wait for.

@@ -229,6 +229,10 @@ func (c *Cache[V]) Refresh(ctx context.Context) {
 	stale := c.round
 	c.restart()
 	c.mu.Unlock()
+	c.awaitRoundAfter(ctx, stale)
+}
+
+func (c *Cache[V]) awaitRoundAfter(ctx context.Context, stale int) {
 	for ctx.Err() == nil {
 		c.mu.Lock()
 		changed, answered := c.changed.Next(), c.answered
@@ -260,20 +264,21 @@ func (c *Cache[V]) View() View[V] {
 	return View[V]{Items: c.snapshot, Synced: c.items != nil && c.err == nil, Err: c.err, Changed: c.changed.Next()}
 }
 
+// Len is the number of items in View, which takes time and memory to make.
+func (c *Cache[V]) Len() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.items)
+}
+
 // Await returns the view once the server has answered, with a list or an error, or ctx has ended.
 func (c *Cache[V]) Await(ctx context.Context) View[V] {
-	for {
-		view := c.View()
-		if view.Synced || view.Err != nil {
-			return view
-		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-			return view
-		}
-	}
+	c.AwaitAnswer(ctx)
+	return c.View()
 }
+
+// AwaitAnswer is Await for a caller that does not need the view yet.
+func (c *Cache[V]) AwaitAnswer(ctx context.Context) { c.awaitRoundAfter(ctx, 0) }
 
 func (c *Cache[V]) update(apply func() bool) {
 	c.mu.Lock()
@@ -299,7 +304,7 @@ func (c *Cache[V]) Each(ctx context.Context, f func(View[V])) {
 
 // OnChange is Each for a caller that seldom needs the view, which takes time to make.
 func (c *Cache[V]) OnChange(ctx context.Context, f func()) {
-	for c.Await(ctx); ctx.Err() == nil; {
+	for c.AwaitAnswer(ctx); ctx.Err() == nil; {
 		changed := c.changed.Next()
 		f()
 		change.Wait(ctx, changed, time.Time{})

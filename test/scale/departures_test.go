@@ -3,6 +3,7 @@ package scale
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -66,7 +67,7 @@ func TestAFreeNodeLeavesAsSoonBesideBlockedDeparturesAsAlone(t *testing.T) {
 		blocked := slices.Concat(a.nodes(half, protected), a.nodes(half, sandbox.Pod{App: "db", Stop: second}))
 		a.AddBudget(sandbox.Budget{App: "db", MinAvailable: 2 * half})
 		// Of each pair, the first leaves alone and the second beside the blocked ones.
-		plain, balanced := a.freeNodes(2), a.freeNodes(2)
+		plain, balanced := a.freeNodes(2, 30), a.freeNodes(2, 30)
 		a.targetGroups(1, 1, 10*second, slices.Concat(blocked, balanced)...)
 		a.hookTimeout(300 * second)
 		a.latency = 50 * time.Millisecond
@@ -87,12 +88,39 @@ func TestAFreeNodeLeavesAsSoonBesideBlockedDeparturesAsAlone(t *testing.T) {
 	})
 }
 
-// freeNodes adds nodes of 30 pods that nothing keeps.
-func (a *account) freeNodes(n int) []*sandbox.Node {
+// The pods of 24 full nodes are more than the queue of evictions holds.
+func TestDrainsStartAsEvictionsAreAnsweredAndASpotInstanceGoesAhead(t *testing.T) {
+	run(t, func(t *testing.T, a *account) {
+		nodes, spot := a.freeNodes(24, 110), a.nodes(1, sandbox.Pod{Stop: second})[0]
+		a.latency = 200 * time.Millisecond
+		a.start()
+
+		a.scaleIn(0, nodes...)
+		a.sleepUntil(5 * second)
+		a.deliver(spot.Interrupt())
+		a.sleepUntil(26 * second)
+		require.Equal(t, 24*110+1, a.count(journal.Evicted))
+
+		firstEviction := map[string]time.Duration{}
+		for _, f := range slices.Backward(a.Journal.Find(journal.Evicted, "")) {
+			firstEviction[f.Subject[:len(spot.Instance)]] = f.At.Sub(a.began)
+		}
+		starts := slices.Sorted(maps.Values(firstEviction))
+		t.Logf("drains started from %.1f to %.1f s, and the Spot instance's at %.1f s; the last eviction was at %.1f s",
+			starts[0].Seconds(), starts[len(starts)-1].Seconds(), firstEviction[spot.Instance].Seconds(), a.last(journal.Evicted, "").Seconds())
+		assert.Greater(t, starts[len(starts)-1], starts[0]+8*second)
+		assert.Less(t, firstEviction[spot.Instance], 10*second)
+		// 32 evictions at once take 17 s for them all.
+		assert.Less(t, a.last(journal.Evicted, ""), starts[0]+20*second)
+	})
+}
+
+// freeNodes adds nodes of so many pods that nothing keeps.
+func (a *account) freeNodes(n, pods int) []*sandbox.Node {
 	nodes := make([]*sandbox.Node, n)
 	for i := range nodes {
 		nodes[i] = a.AddNode()
-		for j := range 30 {
+		for j := range pods {
 			nodes[i].Bind(sandbox.Pod{Name: fmt.Sprint(nodes[i].Instance, "-", j), Stop: 5 * second})
 		}
 	}
