@@ -25,7 +25,7 @@ const (
 	// verifyInterval is the time between fresh lists while a request has had no visible effect.
 	// They tell a pod that is blocked from an API server or a watch that has stopped answering.
 	verifyInterval = 4 * time.Second
-	// To bound CPU, a drain pauses between its passes for longer the more drains there are: for each of them,
+	// To bound CPU, a drain pauses between its passes for longer the more drains are busy: for each of them,
 	// by pausePerPod for each of its own pods, or by pauseWhileWaiting if none of those is moving.
 	pausePerPod, pauseWhileWaiting = 50 * time.Microsecond, 5 * time.Millisecond
 	// outageTime is how long the pods must be unreadable for that to count as an outage.

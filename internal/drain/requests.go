@@ -30,7 +30,7 @@ func (r *run) enqueue(call func() (apply func())) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.queue = append(q.queue, prepared)
-	if q.senders < max(2, 4*maxInFlight/r.node.cluster.pace.Loops()) {
+	if q.senders < max(2, 4*maxInFlight/max(1, r.node.cluster.pace.Busy())) {
 		q.senders++
 		q.goroutines.Go(func() {
 			for send := q.next(); send != nil; send = q.next() {
