@@ -13,27 +13,32 @@ const (
 	readBudget = 64 << 20
 	// leastPage is what a page is taken to need at least, since it may be far larger than those before it.
 	leastPage = 2 << 20
+	// unknownPage is what one is taken to need while none of its kind has been read. The pods of a full node can be that large.
+	unknownPage = 8 << 20
 )
 
 // budget bounds the memory of the lists that are being read, however many nodes are drained at once.
 // A page's size is unknown until it has been read, so it is taken to be that of the largest of its kind so far.
 type budget struct {
 	bytes *semaphore.Weighted
+	// first is held by the list that is next to get room. The others learn more of their size while they wait.
+	first *semaphore.Weighted
 
 	mu      sync.Mutex
 	largest map[reflect.Type]int64
 }
 
 func newBudget() *budget {
-	return &budget{bytes: semaphore.NewWeighted(readBudget), largest: map[reflect.Type]int64{}}
+	return &budget{bytes: semaphore.NewWeighted(readBudget), first: semaphore.NewWeighted(1), largest: map[reflect.Type]int64{}}
 }
 
 // reserve waits for room for a page of that kind. The caller calls release with the page's size, once it has done with it.
 func (b *budget) reserve(ctx context.Context, kind reflect.Type) (release func(size int), err error) {
-	b.mu.Lock()
-	// No kind takes more than a quarter, so that a few lists which hang leave room for others.
-	expected := min(max(b.largest[kind], leastPage), readBudget/4)
-	b.mu.Unlock()
+	if err := b.first.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer b.first.Release(1)
+	expected := b.expected(kind)
 	if err := b.bytes.Acquire(ctx, expected); err != nil {
 		return nil, err
 	}
@@ -43,4 +48,15 @@ func (b *budget) reserve(ctx context.Context, kind reflect.Type) (release func(s
 		b.largest[kind] = max(b.largest[kind], int64(size))
 		b.bytes.Release(expected)
 	}, nil
+}
+
+func (b *budget) expected(kind reflect.Type) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	largest, known := b.largest[kind]
+	if !known {
+		return unknownPage
+	}
+	// No kind takes more than a quarter, so that a few lists which hang leave room for others.
+	return min(max(largest, leastPage), readBudget/4)
 }
