@@ -122,7 +122,7 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		options, optionsChanged := r.Options()
 		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
-		if !p.unplaced && r.requests.open == 0 {
+		if !p.undecided && r.requests.open == 0 {
 			leaveBacklog()
 		}
 		pause = pauseWhileWaiting
@@ -186,8 +186,8 @@ type pass struct {
 	over bool
 	// moving means that some pod is on its way.
 	moving bool
-	// unplaced means that some pod's place in the order of work is not known yet.
-	unplaced bool
+	// undecided means that the namespaces, or some pod's place in the order of work, are not known yet.
+	undecided bool
 	// givenUp are the pods that have run out of time.
 	givenUp []report.Pod
 	// err is why the pods can't be read.
@@ -208,7 +208,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	r.tellPods(leaving)
 
 	namespacesAwaited := r.awaitNamespaces(v.namespaces, options, now)
-	p := pass{over: r.requests.open == 0, wake: namespacesAwaited}
+	p := pass{over: r.requests.open == 0, undecided: !namespacesAwaited.IsZero(), wake: namespacesAwaited}
 	var n news
 	keptFrom := int64(math.MaxInt64)
 	for _, t := range leaving {
@@ -228,7 +228,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 			n.note(t, state, d)
 		}
 		n.unexplained = n.unexplained || !placeKnown
-		p.unplaced = p.unplaced || !placeKnown
+		p.undecided = p.undecided || !placeKnown
 		t.state.GivenUp = d.action == giveUp
 		if t.state.GivenUp && t.expendable != "" { // nothing is lost with it
 			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.expendable + ", and " + d.reason})
