@@ -25,7 +25,7 @@ const (
 	// verifyInterval is the time between fresh lists while a request has had no visible effect.
 	// They tell a pod that is blocked from an API server or a watch that has stopped answering.
 	verifyInterval = 4 * time.Second
-	// To bound CPU, a drain pauses between its passes for longer the more drains there are: for each of them,
+	// To bound CPU, a drain pauses between its passes for longer the more drains are busy: for each of them,
 	// by pausePerPod for each of its own pods, or by pauseWhileWaiting if none of those is moving.
 	pausePerPod, pauseWhileWaiting = 50 * time.Microsecond, 5 * time.Millisecond
 	// outageTime is how long the pods must be unreadable for that to count as an outage.
@@ -94,8 +94,6 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	r := &run{Job: job, node: n, started: time.Now(), follower: n.cluster.Workloads.NewFollower(n.Name)}
 	r.restore()
 	defer r.releaseWorkloads()
-	rest, leave := n.cluster.pace.Join()
-	defer leave()
 	defer r.requests.goroutines.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -103,7 +101,11 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	pods, pdbs, namespaces := r.Pods, n.cluster.pdbs.get(n.Client), n.cluster.namespaces.get(n.Client)
 	services := n.cluster.services.get(n.Client)
 	r.awaitCaches(ctx, services, pdbs)
-	pods.Await(ctx)
+	pods.AwaitAnswer(ctx)
+	leaveBacklog := r.joinBacklog(ctx)
+	defer leaveBacklog()
+	rest, leave := n.cluster.pace.Join()
+	defer leave()
 	r.verified = time.Now()
 
 	var pause time.Duration
@@ -120,6 +122,9 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 		options, optionsChanged := r.Options()
 		v := views{pods: pods.View(), pdbs: pdbs.View(), namespaces: namespaces.View(), services: services.View()}
 		p := r.pass(ctx, v, options)
+		if !p.undecided && r.requests.open == 0 {
+			leaveBacklog()
+		}
 		pause = pauseWhileWaiting
 		if p.moving || p.over {
 			pause = time.Duration(len(r.tracked)) * pausePerPod
@@ -181,6 +186,8 @@ type pass struct {
 	over bool
 	// moving means that some pod is on its way.
 	moving bool
+	// undecided means that the namespaces, or some pod's place in the order of work, are not known yet.
+	undecided bool
 	// givenUp are the pods that have run out of time.
 	givenUp []report.Pod
 	// err is why the pods can't be read.
@@ -201,7 +208,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	r.tellPods(leaving)
 
 	namespacesAwaited := r.awaitNamespaces(v.namespaces, options, now)
-	p := pass{over: r.requests.open == 0, wake: namespacesAwaited}
+	p := pass{over: r.requests.open == 0, undecided: !namespacesAwaited.IsZero(), wake: namespacesAwaited}
 	var n news
 	keptFrom := int64(math.MaxInt64)
 	for _, t := range leaving {
@@ -221,6 +228,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 			n.note(t, state, d)
 		}
 		n.unexplained = n.unexplained || !placeKnown
+		p.undecided = p.undecided || !placeKnown
 		t.state.GivenUp = d.action == giveUp
 		if t.state.GivenUp && t.expendable != "" { // nothing is lost with it
 			r.Report.Stayed = append(r.Report.Stayed, report.Pod{Name: t.String(), Reason: t.expendable + ", and " + d.reason})
