@@ -31,8 +31,7 @@ type entry struct {
 	// cordonTried and reported keep a reconcile that is repeated from doing those things again.
 	cordonTried, reported bool
 	// unread means that the bucket's record has to be read, and conflicted that somebody else has written it.
-	unread     atomic.Bool
-	conflicted bool
+	unread, conflicted bool
 
 	// saving keeps to one write at a time. unsaved means that the bucket has an older record.
 	saving  *semaphore.Weighted
@@ -60,7 +59,7 @@ func newEntry(key store.Key) *entry { return &entry{key: key, saving: semaphore.
 
 func (e *entry) receive(in inbox) {
 	if in.listed {
-		e.unread.Store(true)
+		e.unread = true
 	}
 	e.pending.events = append(e.pending.events, in.events...)
 	if in.found != nil {

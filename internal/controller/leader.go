@@ -107,12 +107,14 @@ func (l *leader) loop(ctx context.Context) {
 			s.nextSearch = time.Now().Add(searchInterval)
 			l.startSearch(ctx)
 		}
+		// A notice that settles after the slots have been given out needs one more pass.
+		wasIdle := l.queue.idle()
 		entries := l.queue.entries()
 		l.grantSlots(entries, s.listed)
 		if !time.Now().Before(s.nextGauge) && l.gauge(entries) {
 			s.nextGauge = time.Now().Add(gaugeInterval)
 		}
-		if l.queue.idle() && l.leave(ctx, &s) {
+		if wasIdle && l.queue.idle() && l.leave(ctx, &s) {
 			return
 		}
 		retry.Sleep(ctx, time.Duration(len(entries))*pausePerRecord)

@@ -51,7 +51,9 @@ type queue struct {
 	inboxes map[store.Key]*inbox
 	// offered has when each stored event was last queued, and notOurs when a found instance turned out not to wait on our hook.
 	offered, notOurs map[store.Key]time.Time
-	busy             int
+	// listed has the records of the last listing.
+	listed []store.Key
+	busy   int
 }
 
 func newQueue() *queue {
@@ -116,9 +118,9 @@ func (q *queue) close(e *entry, again time.Time, err error) {
 	defer q.mu.Unlock()
 	in := q.inboxes[e.key]
 	switch {
-	case in.listed || len(in.events) > 0 || in.found != nil:
+	case err != nil || in.listed || len(in.events) > 0 || in.found != nil:
 		return
-	case err == nil && e.current().Phase() == record.PhaseAdmit:
+	case e.current().Phase() == record.PhaseAdmit:
 		delete(q.byKey, e.key)
 	case e.key.Kind() != record.KindNotice:
 		return
@@ -168,6 +170,7 @@ func (q *queue) forgetEvent(key store.Key) {
 
 func (q *queue) offerListing(active store.ActiveListing) {
 	q.mu.Lock()
+	q.listed = active.Records
 	for _, key := range active.Records {
 		if q.byKey[key] == nil {
 			q.inbox(key).listed = true
@@ -240,8 +243,12 @@ func (q *queue) idle() bool {
 func (q *queue) unsettled() (unread, notices bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for key, in := range q.inboxes {
-		unread = unread || in.listed || q.byKey[key].unread.Load()
+	// An entry that an event has made meets its stored record only when it first tries to save.
+	unread = slices.ContainsFunc(q.listed, func(key store.Key) bool {
+		e := q.byKey[key]
+		return e != nil && e.storedETag() == ""
+	})
+	for key := range q.inboxes {
 		notices = notices || key.Kind() == record.KindNotice
 	}
 	return unread, notices

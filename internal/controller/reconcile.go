@@ -34,7 +34,7 @@ func (l *leader) reconcile(ctx context.Context, e *entry) (again time.Time, err 
 	switch {
 	case errors.Is(err, store.ErrConflict):
 		e.reset()
-		e.unread.Store(true)
+		e.unread = true
 		e.conflicted = true
 	case err != nil && ctx.Err() == nil && l.queue.keys.NumRequeues(e.key) == 0:
 		l.Log.Warn("a record has to be tried again", "instance", e.key.Instance(), "error", err, panics.Stack(err))
@@ -44,7 +44,7 @@ func (l *leader) reconcile(ctx context.Context, e *entry) (again time.Time, err 
 
 func (l *leader) advance(ctx context.Context, e *entry) (again time.Time, err error) {
 	defer e.letDrainsGo()
-	if e.unread.Load() {
+	if e.unread {
 		if err := l.load(ctx, e); err != nil {
 			return again, err
 		}
@@ -110,7 +110,7 @@ func (l *leader) load(ctx context.Context, e *entry) error {
 		l.Cluster.Workloads.NoteForced(r.Drain.Forced)
 	}
 	e.conflicted = false
-	e.unread.Store(false)
+	e.unread = false
 	return nil
 }
 

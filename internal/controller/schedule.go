@@ -76,8 +76,8 @@ func (l *leader) grantSlots(entries []*entry, listed bool) {
 	}
 	records := make([]record.Record, len(entries))
 	for i, e := range entries {
-		// A departure whose steps don't run can't use a slot.
-		if r := e.current(); !r.AwaitsDrainSlot() || e.running() != nil {
+		// A departure that is about to start keeps its place in the queue. One that crashes have put off does not.
+		if r := e.current(); !r.AwaitsDrainSlot() || r.Starts < crashesToDelay || e.running() != nil {
 			records[i] = r
 		}
 	}
