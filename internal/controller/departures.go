@@ -51,21 +51,20 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 	if e.crashes >= crashesToSetAside && !isSpot {
 		return l.keepSetAside(ctx, e)
 	}
-	if e.crashes >= crashesToDelay && !isSpot && e.startAt.IsZero() {
+	if e.crashes >= crashesToDelay && e.startAt.IsZero() {
 		e.startAt = time.Now().Add(mathrand.N(crashDelay << (e.crashes - crashesToDelay)))
 	}
-	if time.Now().Before(e.startAt) {
+	if time.Now().Before(e.startAt) && !isSpot {
 		return e.startAt, l.commit(ctx, e)
 	}
 
 	// The start is counted in the bucket first. If the process lives on, the count is taken back.
 	e.update(func(r *record.Record) { r.Starts = e.crashes + 1 })
 	err = l.commit(ctx, e)
-	switch {
-	case errors.Is(err, store.ErrConflict), ctx.Err() != nil:
-		return again, err
-	case err != nil && e.storedETag() == "" && !isSpot: // nothing could take over what it would do
-		if !e.cordonTried {
+	unstored := err != nil && e.storedETag() == "" && !isSpot // nothing could take over what it would do
+	if conflict := errors.Is(err, store.ErrConflict); conflict || unstored || ctx.Err() != nil {
+		e.update(func(r *record.Record) { r.Starts = e.crashes })
+		if !conflict && !e.cordonTried {
 			e.cordonTried = true
 			l.cordon(ctx, e.current().Action)
 		}
