@@ -6,6 +6,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -88,6 +89,7 @@ func (c *Controller) run(ctx context.Context, in invocation) {
 			c.lead(ctx, in, lease)
 			return
 		}
+		err = cmp.Or(err, storeErr) // the leader can't learn of an event that has not been stored
 	}
 
 	var waiting sync.WaitGroup

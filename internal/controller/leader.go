@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -23,6 +24,8 @@ const (
 	pausePerRecord = 100 * time.Microsecond
 	// searchInterval is the longest time between searches, and the time before an event that is still stored is read again.
 	searchInterval = time.Minute
+	// firstSearchDelay is for a leader that an event has started. Ticks leave the search to it, so it can't wait a whole interval.
+	firstSearchDelay = 5 * time.Second
 	// searchMaxAge is how long departures that start one after another share a search.
 	searchMaxAge = time.Second
 )
@@ -39,13 +42,15 @@ type leader struct {
 	holds    *holds
 	searches *batch.Batcher[struct{}, struct{}]
 	launches *launch.Cluster
+	// nextSearch is put off by every search, whoever has asked for it.
+	nextSearch atomic.Pointer[time.Time]
 	// writes bounds the calls to S3 for records and events, so that they can't crowd out the lease.
 	writes *semaphore.Weighted
 }
 
 // loopState is what the leader's loop remembers between its passes.
 type loopState struct {
-	nextRenewal, nextSync, nextSearch, nextGauge time.Time
+	nextRenewal, nextSync, nextGauge time.Time
 	// listed means that the bucket has been listed, and forcedRead that the workloads' last forced pods have been read.
 	listed, forcedRead bool
 	trouble            retry.Streak
@@ -61,6 +66,7 @@ func (c *Controller) lead(invocation context.Context, in invocation, lease *leas
 	ctx, stop := context.WithDeadline(invocation, end)
 	defer stop()
 	l := &leader{Controller: c, invocation: in, lease: lease, depose: stop, queue: newQueue(), writes: semaphore.NewWeighted(inParallel)}
+	l.searchAfter(firstSearchDelay)
 	l.holds = newHolds(ctx, in.store)
 	l.launches = launch.NewCluster(ctx, c.Log, c.Clients.Cluster)
 	l.searches = batch.Recent(ctx, searchMaxAge, func(ctx context.Context, none struct{}) (struct{}, error) {
@@ -89,10 +95,10 @@ func (l *leader) loop(ctx context.Context) {
 	defer s.trouble.End()
 	l.sync(ctx, &s)
 	if l.found != nil {
+		l.searchAfter(searchInterval)
 		l.offerFound(l.found, true)
-	}
-	if l.found != nil || !l.tick { // a departure that an event starts makes its own search
-		s.nextSearch = now.Add(searchInterval)
+	} else if l.tick {
+		l.startSearch(ctx)
 	}
 
 	for ctx.Err() == nil {
@@ -103,8 +109,7 @@ func (l *leader) loop(ctx context.Context) {
 		if !time.Now().Before(s.nextSync) {
 			l.sync(ctx, &s)
 		}
-		if !time.Now().Before(s.nextSearch) && (l.store.Durable() || s.nextSearch.IsZero()) {
-			s.nextSearch = time.Now().Add(searchInterval)
+		if l.store.Durable() && !time.Now().Before(*l.nextSearch.Load()) {
 			l.startSearch(ctx)
 		}
 		// A notice that settles after the slots have been given out needs one more pass.
@@ -173,8 +178,11 @@ func (s *loopState) failed(err error) bool {
 	return err != nil
 }
 
+func (l *leader) searchAfter(delay time.Duration) { l.nextSearch.Store(new(time.Now().Add(delay))) }
+
 // startSearch keeps the leader from leaving until the search has ended.
 func (l *leader) startSearch(ctx context.Context) {
+	l.searchAfter(searchInterval)
 	done := l.queue.keepBusy()
 	go func() {
 		defer done()
@@ -183,6 +191,7 @@ func (l *leader) startSearch(ctx context.Context) {
 }
 
 func (l *leader) searchNow(ctx context.Context) {
+	l.searchAfter(searchInterval)
 	defer l.queue.keepBusy()()
 	found, complete := l.search(ctx)
 	if l.store.Durable() || l.tick {
