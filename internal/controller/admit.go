@@ -24,6 +24,7 @@ import (
 
 const (
 	// admitTimeout is how long admission outlasts failing calls. It outlasts throttling for as long as that goes on.
+	// A Spot warning is tried until its interruption, since it has no minute to spare for being read again.
 	admitTimeout = 20 * time.Second
 	// readTimeout is how long work waits for a read that it can do without.
 	readTimeout = 5 * time.Second
@@ -111,7 +112,7 @@ func (c *Controller) admit(ctx context.Context, cand candidate) (result admissio
 		}
 		if awserr.Throttled(err) {
 			giveUpAt = time.Now().Add(admitTimeout)
-		} else if err != nil && time.Now().After(giveUpAt) {
+		} else if err != nil && time.Now().After(change.Latest(giveUpAt, cand.Interrupted)) {
 			return retry.Final(err)
 		}
 		return err
