@@ -19,7 +19,7 @@ const undoTimeout, lastUndoTimeout = 15 * time.Minute, 5 * time.Second
 // terminated, the ReplicaSet would take the doomed pod back and might delete its replacement. It reports false if ctx has cut it short.
 func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result report.Result) bool {
 	s := d.snapshot()
-	mayHaveSurged := s.Report.Node != "" && (d.resumed || !s.Drain.Listed.IsZero())
+	mayHaveSurged := d.resumed || !s.Drain.Listed.IsZero()
 	doomed := s.dead() || result == report.Continue && !s.Action.Survives || result == report.Interrupted
 	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || doomed {
 		return true
@@ -37,7 +37,7 @@ func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result re
 				return err
 			}
 		}
-		err := d.shared.Clients.Cluster.Do(trying, func(client *kube.Client) error { return workload.UndoSurges(trying, client, s.Report.Node, how) })
+		err := d.undoSurgesOnNode(trying, how)
 		if kube.Denied(err) || kube.Gone(err) {
 			return retry.Final(err)
 		}
@@ -47,6 +47,20 @@ func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result re
 		d.warn("a surged pod may be left without its ReplicaSet: run offramp drain --undo: " + err.Error())
 	}
 	return err == nil || ctx.Err() == nil
+}
+
+// undoSurgesOnNode looks for the Node if the record names none, since the last leader may have been unable to save it.
+func (d *Departure) undoSurgesOnNode(ctx context.Context, how workload.Undo) error {
+	if d.snapshot().Report.Node == "" {
+		if err := d.findNode(ctx); err != nil {
+			return err
+		}
+	}
+	name := d.snapshot().Report.Node
+	if name == "" {
+		return nil
+	}
+	return d.shared.Clients.Cluster.Do(ctx, func(client *kube.Client) error { return workload.UndoSurges(ctx, client, name, how) })
 }
 
 func isTerminating(group *hook.Group, instance string) bool {
