@@ -35,7 +35,6 @@ func drawPlan(seed uint64) (p plan) {
 	cluster := newRandom(seed, 4)
 	cluster.stormy = r.stormy
 	p.drawCluster(cluster)
-	p.Settings.Turns = len(p.Nodes) > 1 && newRandom(seed, 5).percent(15)
 	features := newRandom(seed, 6)
 	p.Settings.OneDrain = len(p.Nodes) > 1 && features.percent(20)
 	p.Spot.Reserved = features.percent(30)
@@ -169,7 +168,7 @@ func (p *plan) drawOutages(r *random) {
 		longest int
 		parts   []string
 	}{
-		{s3Service, 15, sometimes(r, 10, 1500, 240), []string{"PutObject", "ListObjectsV2"}},
+		{s3Service, 15, sometimes(r, 10, 1500, 240), []string{"PutObject", listObjects}},
 		{kubeService, 15, 240, []string{"pods", "services", "nodes", "poddisruptionbudgets", "volumeattachments"}},
 		{elbService, 8, 300, []string{"DescribeTags", "DeregisterTargets", "DescribeTargetHealth", "DescribeInstanceHealth"}},
 		// Nothing keeps a hook alive if Auto Scaling is away for its heartbeat timeout. Of the shortest, 180 s,

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"net/http"
 	"slices"
 	"time"
 
@@ -64,21 +65,31 @@ func (d *departure) judgeAct(act string, at time.Duration, completion bool) {
 // outOfReach reports whether offramp could do nothing for the pod: it came after the last look, the node
 // was unreachable when last seen and had had its time to come back, or the API server had been away for the whole drain timeout.
 func (d *departure) outOfReach(pod podHistory, at time.Duration) bool {
-	seen := d.lastSight(at)
-	return pod.bound > seen || d.unreachable.touch(span{seen, at}) && at >= d.comebackEnds(pod) ||
+	return pod.bound > d.lastSight(at) || d.seenSilent(at) && at >= d.comebackEnds(pod) ||
 		!d.plan.abandons() && d.downFor(d.plan.clusterDown(), d.plan.drainTimeout(), at)
 }
 
-// comebackEnds is the earliest that an unreachable node may be given up with the pod on it.
-// Only a pod that is still protected then is sure to be waited for, and only on a Node that is known to be the instance's.
+// seenSilent reports whether the node may have been unreachable when offramp last saw it before an act.
+func (d *departure) seenSilent(act time.Duration) bool {
+	return d.unreachable.touch(span{d.lastSight(act), act})
+}
+
+// comebackEnds is the earliest that an unreachable node may be given up with the pod on it. Only a pod that is still
+// protected then, or is using its grace period, is sure to be waited for, and only on a Node that is known to be the instance's.
 func (d *departure) comebackEnds(pod podHistory) time.Duration {
+	// The API server's time stamps have whole seconds, on another clock.
+	const clockError = 3 * time.Second
 	from := d.unreachable[0].From
-	guarded := slices.Contains([]podKind{protected, job, underPDB, quorum}, pod.Kind) && pod.Unblocked > from
-	if !guarded || pod.stopping < from || d.unidentified() != nil {
-		return from
+	latest := min(from+d.comebackFor(pod)-clockError, d.deadline(), pod.gone)
+	refused := pod.Kind == denied && pod.Code == http.StatusTooManyRequests
+	switch {
+	case d.unidentified() != nil:
+	case pod.stopping < from-clockError && pod.Grace != never:
+		return min(latest, pod.stopping+d.stopTimeout(pod)-kubeletMargin-clockError)
+	case pod.stopping >= from && (refused || slices.Contains([]podKind{protected, job, underPDB, quorum, storage}, pod.Kind)):
+		return min(latest, pod.Unblocked)
 	}
-	// The Node's time stamp has whole seconds, on another clock.
-	return min(from+d.comebackFor(pod)-2*time.Second, pod.Unblocked, d.deadline())
+	return from
 }
 
 // deletionRefused reports whether a webhook still kept the pod from being deleted when its time had run out.
@@ -103,7 +114,7 @@ func (d *departure) mayGiveUp(b balancerHistory, at time.Duration) bool {
 	return len(until(b.deregistered, at)) >= mostDeregistrations || d.downFor(d.plan.outages(elbService), elbTimeout, at)
 }
 
-// mayAbandon reports whether a timeout had run out, or the node had been unreachable, when the action ended.
+// mayAbandon reports whether a timeout had run out, or the node was unreachable, when the action ended.
 func (d *departure) mayAbandon() bool {
 	end := d.open.To
 	timedOut := func(pod podHistory) bool {
@@ -113,7 +124,7 @@ func (d *departure) mayAbandon() bool {
 			min(pod.gone, end) >= pod.stopping+d.stopTimeout(pod) ||
 			pod.Detach > 0 && min(pod.detached, end) >= volumeDue-d.margin() && end >= volumeDue
 	}
-	return slices.ContainsFunc(d.pods, timedOut) || d.unreachable.touch(d.open) || d.gateTimedOut() || end >= d.lastMoment() ||
+	return slices.ContainsFunc(d.pods, timedOut) || d.seenSilent(end) || d.gateTimedOut() || end >= d.lastMoment() ||
 		slices.ContainsFunc(d.balancers, func(b balancerHistory) bool { return d.mayGiveUp(b, end) }) ||
 		d.downFor(d.plan.outages(elbService), elbTimeout, end) ||
 		d.downFor(d.plan.clusterDown(), min(d.plan.drainTimeout(), d.plan.volumeTimeout()), end)
@@ -127,8 +138,7 @@ func (d *departure) judgeLocalTraffic() {
 			if d.plan.sequential() || b.Role != ingressLocal || pod.Kind != ingress || pod.stopping > d.open.To {
 				continue
 			}
-			excused := b.registeredAgain(pod.stopping) || d.mayGiveUp(b, pod.stopping) || pod.stopping >= d.plannedStart(pod) ||
-				d.unreachable.touch(span{d.lastSight(pod.stopping), pod.stopping})
+			excused := b.registeredAgain(pod.stopping) || d.mayGiveUp(b, pod.stopping) || pod.stopping >= d.plannedStart(pod) || d.seenSilent(pod.stopping)
 			if firstFrom(b.drained, d.open.From) > pod.stopping && !excused {
 				d.t.Errorf("promise 2: the pod %s was stopped at %s, before the load balancer %s had drained", pod.Name, pod.stopping, b.Spec.Name)
 			}
@@ -139,7 +149,7 @@ func (d *departure) judgeLocalTraffic() {
 // judgeCriticalPods checks that a critical pod outlasts the pods that nothing blocks, and those that are left to finish.
 func (d *departure) judgeCriticalPods() {
 	for _, last := range d.pods {
-		if last.Kind != critical || last.stopping > d.open.To || d.unreachable.touch(span{d.open.From, last.stopping}) {
+		if last.Kind != critical || last.stopping > d.open.To || d.seenSilent(last.stopping) {
 			continue
 		}
 		for _, pod := range d.pods {
@@ -195,23 +205,20 @@ func (d *departure) clockStart(pod podHistory) time.Duration {
 	return start
 }
 
-// couldSee reports whether a worker has had the time to read a hold during the span, and to copy it to the Node.
+// couldSee reports whether a leader has had the time to read something during the span, and to store it.
 func (d *departure) couldSee(during span) bool {
 	return slices.ContainsFunc(slices.Concat(d.downtime(), d.plan.outages(s3Service)).gaps(during.within(d.open)), func(s span) bool {
 		return s.length() > d.plan.callTime()
 	})
 }
 
-// judgeHold checks that no operator's hold was in force. While S3 is down, a hold that no
-// worker has been able to see binds only for the time that a worker waits for S3.
+// judgeHold checks that no operator's hold was in force, unless S3 had failed ever since it was placed.
 func (d *departure) judgeHold(act string, at time.Duration) {
 	look := d.lastLook(at, asgService, ssmService, kubeService)
 	for _, hold := range d.holds {
-		if !hold.has(at) || hold.From > look {
-			continue
-		}
-		unknown := d.plan.outages(s3Service).touch(span{look, at}) && (d.nowhereToSave() || !d.couldSee(span{hold.From, at}))
-		if !unknown || hold.From <= d.open.From && at < d.open.From+waitForS3 {
+		readable := d.plan.outages(s3Service).gaps(span{hold.From, at})
+		unknown := d.plan.outages(s3Service).touch(span{look, at}) && readable.total() <= d.plan.callTime()
+		if hold.has(at) && hold.From <= look && !unknown {
 			d.t.Errorf("promise 2: %s at %s, under a hold from %s", act, at, hold)
 		}
 	}

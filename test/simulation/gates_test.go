@@ -136,9 +136,8 @@ func (d *departure) judgeGates() {
 	if due := min(firstFrom(d.times(gateDue, id, string(preTerminate)), 0), firstFrom(d.times(journal.DocumentSent, id, string(preTerminate)), 0)); due < d.open.To {
 		d.judgeAct("given to its last gate", due, true)
 	}
-	unrecorded := d.nowhereToSave() || d.plan.outages(s3Service).touch(d.open) && slices.Concat(d.unidentified(), d.plan.clusterDown()).touch(d.open)
 	for at := range d.plan.Gates.Documents {
-		if sent := d.times(journal.DocumentSent, id, string(at)); len(sent) > 1 && !unrecorded {
+		if sent := d.times(journal.DocumentSent, id, string(at)); len(sent) > 1 {
 			d.t.Errorf("promise 4: the document %s was sent to %s more than once, at %v", at, id, sent)
 		}
 	}

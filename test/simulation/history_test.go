@@ -147,19 +147,13 @@ func (d *departure) add(pod podHistory) {
 			rounds++
 		}
 	}
-	// A second worker evicts what the first has given up on.
-	putBack := (pod.Kind == pinned || pod.Kind == web) && rounds >= mostRounds && (pod.stopping > d.open.To || d.nowhereToSave())
+	// A leader that lacks the count evicts what the last has given up on.
+	putBack := (pod.Kind == pinned || pod.Kind == web) && rounds >= mostRounds && (pod.stopping > d.open.To || d.lossyTakeovers(d.open) != nil)
 	if d.Unproven || pod.Kind == skipped || putBack {
 		d.stayers = append(d.stayers, pod)
 	} else {
 		d.pods = append(d.pods, pod)
 	}
-}
-
-// nowhereToSave reports whether the bucket failed while the Node could not stand in for it.
-// Each tick is then another worker, which knows nothing of holds, clocks or counts.
-func (d *departure) nowhereToSave() bool {
-	return d.plan.outages(s3Service).touch(d.open) && (d.Unproven || d.plan.noMetadata().touch(d.open))
 }
 
 // registeredAgain reports whether a controller had undone a deregistration by then.

@@ -33,9 +33,7 @@ func (s *simulation) judge() {
 		d.judgeJobs()
 		d.judgeGates()
 		d.judgePace()
-		if !s.plan.Settings.Turns && !d.nowhereToSave() { // the wait for a turn is the price of too little memory
-			d.judgeLate()
-		}
+		d.judgeLate()
 		d.judgeClosedAction()
 		d.judgeWarning()
 		d.judgeWarningDelivered()
@@ -55,7 +53,9 @@ func (s *simulation) judgeCompletion() {
 		}
 	}
 	if records := s.activeRecords(); len(records) > 0 && s.allLeft() {
-		s.t.Errorf("promise 1: every action is over, but these departures never ended: %v", records)
+		s.t.Errorf("promise 1: every action is over, but these records and events were left: %v", records)
+	} else if s.allLeft() && s.lambda.unfinished.Load() > 0 {
+		s.t.Errorf("promise 3: every action is over, but an invocation has not ended")
 	}
 }
 
@@ -91,23 +91,10 @@ func (s *simulation) judgeOwners() {
 			continue
 		}
 		instance := s.Journal.Find(journal.PodBound, pod.Name)[0].Detail
-		if s.firstTime(journal.Terminated, instance) == never && !s.diedUnrecorded(instance) {
+		if s.firstTime(journal.Terminated, instance) == never {
 			s.t.Errorf("promise 4: the pod %s was surged, and is left without an owner on %s", pod.Name, instance)
 		}
 	}
-}
-
-// diedUnrecorded reports whether a worker was killed while neither the bucket nor the Node could keep the instance's departure,
-// and the action was closed before another worker could find it.
-func (s *simulation) diedUnrecorded(instance string) bool {
-	i := slices.IndexFunc(s.departing, func(n *sandbox.Node) bool { return n.Instance == instance })
-	if i < 0 {
-		return false
-	}
-	d := s.departure(i)
-	return d.nowhereToSave() && slices.ContainsFunc(s.times(killed, "", ""), func(at time.Duration) bool {
-		return s.plan.outages(s3Service).touch(span{at, at}) && d.open.To < at+crashRecovery
-	})
 }
 
 func (s *simulation) podsOnAll(nodes ...*sandbox.Node) (names []string) {

@@ -47,6 +47,9 @@ type lambda struct {
 	warm     []*process
 	kills    int
 	lastKill time.Duration
+	// leader has last taken the lease.
+	leader  *invocation
+	records map[string]recordWrite
 }
 
 // process serves one invocation at a time.
@@ -56,8 +59,11 @@ type process struct {
 }
 
 type invocation struct {
-	ctx  context.Context
-	kill func()
+	leadership
+	id    string
+	event []byte
+	ctx   context.Context
+	kill  func()
 	// fatalCall, if set, is the number of the request at which it is killed, or from which on if a kill is not yet allowed.
 	fatalCall int64
 	calls     atomic.Int64
@@ -66,13 +72,15 @@ type invocation struct {
 func (p *process) running() bool { return p.current.Load().ctx.Err() == nil }
 
 // beforeRequest lets no request out once the invocation has ended, so a kill leaves no chance to hand over.
-func (p *process) beforeRequest(*http.Request) error {
-	if in := p.current.Load(); in.fatalCall > 0 && in.calls.Add(1) >= in.fatalCall {
+func (l *lambda) beforeRequest(p *process, req *http.Request) error {
+	in := p.current.Load()
+	if in.fatalCall > 0 && in.calls.Add(1) >= in.fatalCall {
 		in.kill()
 	}
 	if !p.running() {
 		return errKilled
 	}
+	l.judgeFence(in, req)
 	return nil
 }
 
@@ -102,12 +110,13 @@ func (l *lambda) invoke(event []byte) error {
 	closing := time.AfterFunc(l.plan.Lambda.Timeout-closingTime-time.Second, func() { l.Journal.Add(outOfTime, "lambda", id) })
 	defer closing.Stop()
 
-	in := &invocation{ctx: ctx, kill: func() {
+	in := &invocation{id: id, event: event, ctx: ctx, kill: func() {
 		if ctx.Err() == nil && l.mayKill() {
 			l.Journal.Add(killed, "lambda", id)
 			cancel()
 		}
 	}}
+	context.AfterFunc(ctx, func() { l.noteEnd(in) })
 	switch {
 	case !l.chance.percent(l.plan.Lambda.KillRate):
 	case l.chance.percent(30):
@@ -141,8 +150,10 @@ func (l *lambda) process() (*process, error) {
 	}
 	p := &process{}
 	options := l.HandlerOptions(sandbox.Process{
-		Settings: l.environ(), Log: slog.New(slog.NewTextHandler(&l.log, nil)), Before: p.beforeRequest,
+		Settings: l.environ(), Log: slog.New(slog.NewTextHandler(&l.log, nil)),
+		Before: func(req *http.Request) error { return l.beforeRequest(p, req) },
 	})
+	options.AWS.HTTPClient = bucketWatcher{l, p, options.AWS.HTTPClient}
 	options.Metrics = metricLines{l.simulation, p}
 	var err error
 	p.handler, err = handler.New(l.t.Context(), options)
@@ -157,11 +168,18 @@ func (l *lambda) mayKill() bool {
 	if now < l.plan.Nodes[0].ScaleIn {
 		return false
 	}
-	if l.kills == mostKills || now-l.lastKill < killSpacing || l.plan.outages(asgService).touch(span{now - killSpacing, now + killSpacing}) {
+	if l.kills == mostKills || now-l.lastKill < killSpacing && !l.plan.outlastsCrashes() || l.plan.outages(asgService).touch(span{now - killSpacing, now + killSpacing}) {
 		return false
 	}
 	l.kills, l.lastKill = l.kills+1, now
 	return true
+}
+
+// outlastsCrashes reports whether every hook of the plan can do without heartbeats while one leader after another is killed.
+// An outage of S3 could add a fifth crash to the count, which sets a departure aside.
+func (p plan) outlastsCrashes() bool {
+	longHook := p.Group.HookTimeout == time.Hour && p.Group.HookChanges == never
+	return longHook && p.Spot.Warned == never && p.Launches == nil && p.Notices.Setting == "" && p.outages(s3Service) == nil
 }
 
 func (l *lambda) environ() []string {
@@ -182,9 +200,6 @@ func (s settings) environ() []string {
 	}
 	if s.VolumeTimeout > 0 {
 		environ = append(environ, "VOLUME_TIMEOUT="+s.VolumeTimeout.String())
-	}
-	if s.Turns {
-		environ = append(environ, "AWS_LAMBDA_FUNCTION_MEMORY_SIZE=1")
 	}
 	if s.OneDrain {
 		environ = append(environ, "MAX_DRAINS=1")

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -22,6 +23,8 @@ const (
 	// successorTimeout is how long, beyond the delay, a last healthy target waits for another.
 	successorTimeout = 5 * time.Minute
 	purgeTimeout     = time.Minute
+	// vpcTimeout is how long the load balancers wait for EC2 to describe the instance.
+	vpcTimeout = 15 * time.Second
 	// refusedCordon and refusedLabel are how long a patch of the Node is waited for that does not get through.
 	refusedCordon, refusedLabel = 5 * time.Second, 30 * time.Second
 	// labelHeadStart is how long a deregistration waits for the exclusion label.
@@ -42,14 +45,15 @@ const (
 // its stated timeout; an operator holds the instance; or a staged fault keeps offramp from working.
 // Since waits that could overlap would each give a reason in turn, work that depends on nothing must also start at once.
 func (d *departure) judgeLate() {
-	// No clock runs before the node's turn has come and its first gates are passed, so those waits count as a fault's do.
+	// No clock runs before the node has a slot and its first gates are passed, so those waits count as a fault's do.
 	down := d.downtime()
-	before := d.turnWaits(down)
-	before = append(before, d.gateWaits(preDrain, slices.Concat(down, before), d.resumptions(before)).extended(pollTime)...)
+	before := d.waitsBeforeDrain(down)
 	down = append(down, before...)
 	podWaits := d.podWaits(down)
 	reasons := slices.Concat(podWaits, d.volumeWaits(down, podWaits), d.balancerWaits(down), d.labelWaits(down), d.purgeWaits(), d.holdWaits())
 	reasons = append(reasons, d.gateWaits(preTerminate, down, d.resumptions(reasons))...)
+	reasons = append(reasons, d.vpcWaits(down, d.resumptions(slices.Concat(reasons, down)))...)
+	reasons = append(reasons, d.purgeTries(down, d.resumptions(slices.Concat(reasons, down)))...)
 	if idle := append(reasons.extended(pollTime), down...).gaps(d.open); idle.total() > d.margin() {
 		d.t.Errorf("promise 3: %s was held for %s with nothing to wait for, from %v", d.node.Instance, idle.total(), idle)
 	}
@@ -65,14 +69,24 @@ func (d *departure) judgeLate() {
 	}
 	for _, b := range d.balancers {
 		if !d.plan.sequential() && b.Role != webLocal && b.Role != onlyTarget {
-			d.startsAtOnce("the deregistration of "+d.node.Instance+" from "+b.Spec.Name, span{d.open.From, firstFrom(b.deregistered, d.open.From)}, before)
+			d.startsAtOnce("the deregistration of "+d.node.Instance+" from "+b.Spec.Name, span{d.open.From, firstFrom(b.deregistered, d.open.From)}, before, d.vpcWaits(down, d.resumptions(down)))
 		}
 	}
 }
 
+// waitsBeforeDrain is when the node waited for its slot, or for its first gates.
+func (d *departure) waitsBeforeDrain(down spans, behind ...*sandbox.Node) spans {
+	queued := d.slotWaits(down, behind...)
+	return append(queued, d.gateWaits(preDrain, slices.Concat(down, queued), d.resumptions(queued)).extended(pollTime)...)
+}
+
 // startsAtOnce checks that a wait had no reason but the staged faults, and those that are given.
 func (d *departure) startsAtOnce(what string, wait span, reasons ...spans) {
-	if idle := append(slices.Concat(reasons...), d.downtime()...).gaps(wait.within(d.open)); idle.total() > d.margin() {
+	d.judgeIdle(what, wait, append(slices.Concat(reasons...), d.downtime()...))
+}
+
+func (d *departure) judgeIdle(what string, wait span, reasons spans) {
+	if idle := reasons.gaps(wait.within(d.open)); idle.total() > d.margin() {
 		d.t.Errorf("promise 3: %s waited for %s with nothing in its way, from %v", what, idle.total(), idle)
 	}
 }
@@ -132,30 +146,24 @@ func (d *departure) progressOf(app podKind) (times []time.Duration) {
 
 // callTime is how long a few calls in a row may take. It grows with the faults that slow every call.
 func (p plan) callTime() time.Duration {
-	allowed := 3*time.Second + time.Duration(p.Faults.ErrorRate)*5*time.Second
+	allowed := 3*time.Second + time.Duration(p.Faults.ErrorRate)*time.Second
 	if p.Faults.AutoScalingRate > 0 {
-		allowed += time.Minute
+		allowed += 10 * time.Second
 	}
 	return allowed
 }
 
-// margin is how much time a departure may spend without a reason.
+// margin is how much time a departure may spend without a reason. It is always less than a minute.
 func (d *departure) margin() time.Duration {
 	margin := d.plan.callTime()
 	if d.plan.Cluster.Policy != "" { // a cordon then takes several patches in a row, and starts again if any of them fails
-		margin += time.Duration(d.plan.Faults.ErrorRate) * 5 * time.Second
+		margin += time.Duration(d.plan.Faults.ErrorRate) * time.Second / 3
 	}
 	if d.plan.frozen().touch(d.open) {
 		margin += refusedCordon
 	}
 	if d.plan.noMetadata().touch(d.open) {
 		margin += labelHeadStart
-	}
-	// These are done without after a short wait, but the purge needs each of them.
-	for _, service := range []string{s3Service, ec2Service, ssmService} {
-		if d.plan.outages(service).touch(d.open) {
-			margin += purgeTimeout + 20*time.Second
-		}
 	}
 	return margin
 }
@@ -166,10 +174,8 @@ func (d *departure) restarts() (times []time.Duration) {
 	for _, away := range d.unreachable {
 		times = append(times, away.To)
 	}
-	for _, gap := range d.workerGaps() {
-		if d.plan.outages(s3Service).touch(gap) {
-			times = append(times, gap.To)
-		}
+	for _, at := range d.lossyTakeovers(d.open) {
+		times = append(times, at+startUp)
 	}
 	return times
 }
@@ -359,9 +365,7 @@ func (d *departure) volumeWaits(down, podWaits spans) (waits spans) {
 func (d *departure) balancerWaits(down spans) (waits spans) {
 	// A worker that is killed may not have counted its last deregistration.
 	most := mostDeregistrations + len(d.times(killed, "", "")) + len(d.restarts())
-	if d.plan.outages(s3Service).touch(d.open) { // the worker that gets the lease afterwards may not be the one that has counted
-		most += mostDeregistrations
-	}
+	most += mostDeregistrations * len(d.lossyTakeovers(d.open))
 	for _, b := range d.balancers {
 		delay := max(b.Spec.Delay, b.RaisedDelay)
 		for i, at := range b.deregistered {
@@ -420,7 +424,26 @@ func (d *departure) purgeWaits() (waits spans) {
 	return waits
 }
 
-// holdWaits is when a hold was in force, or S3 failed before a worker could learn of its release.
+// purgeTries is when SSM failed, or EC2 had not described the instance, within the purge's timeout of when that may have begun.
+func (d *departure) purgeTries(down spans, starts []time.Duration) (waits spans) {
+	if d.plan.Settings.NoPurge {
+		return nil
+	}
+	for _, o := range slices.Concat(d.plan.outages(ssmService), d.undescribed()) {
+		waits = append(waits, limited(d.open, purgeTimeout, down, starts).within(o)...)
+	}
+	return waits
+}
+
+// vpcWaits is when the load balancers waited for EC2 to name the instance's VPC.
+func (d *departure) vpcWaits(down spans, starts []time.Duration) (waits spans) {
+	for _, o := range d.undescribed() {
+		waits = append(waits, limited(d.open, vpcTimeout, down, starts).within(o)...)
+	}
+	return waits
+}
+
+// holdWaits is when a hold was in force, or S3 failed before the leader could learn that there was none.
 func (d *departure) holdWaits() (waits spans) {
 	for _, hold := range d.holds {
 		for _, o := range d.plan.outages(s3Service) {
@@ -430,5 +453,5 @@ func (d *departure) holdWaits() (waits spans) {
 		}
 		waits = append(waits, hold)
 	}
-	return waits
+	return append(waits, d.unlisted()...)
 }

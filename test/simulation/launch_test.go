@@ -11,8 +11,8 @@ import (
 const (
 	launchGroup   = "launching"
 	launchTimeout = 3 * time.Minute
-	// settleTime is how long a new Node has to stay ready, and launchPoll the most between two searches for launches, with a look at them.
-	settleTime, launchPoll = 10 * time.Second, 20 * time.Second
+	// settleTime is how long a new Node has to stay ready, and launchPoll what it may take to see that, twice over.
+	settleTime, launchPoll = 10 * time.Second, 6 * time.Second
 	// launchOvertime is how much longer a launch may be held after a failure of the API server.
 	launchOvertime = 3 * time.Minute
 )
@@ -76,19 +76,12 @@ func (s *simulation) judgeLaunches() {
 			s.t.Errorf("promise 2: %s was put in service at %s, and was not ready before %s", id, held.To, ready)
 		}
 
-		down := s.launchDowntime(l)
+		down := s.launchDowntime(id, l)
 		timeout := launchTimeout + settleTime
 		if unknown {
 			timeout += launchOvertime
 		}
-		var restarts []time.Duration
-		for _, away := range down {
-			restarts = append(restarts, away.To)
-		}
 		waits := limited(span{held.From, down.after(ready, settleTime)}, timeout, down, nil)
-		if s.plan.outages(s3Service).touch(held) { // a deadline that was not stored starts afresh
-			waits = limited(span{held.From, down.after(ready, settleTime)}, timeout, down, restarts)
-		}
 		if idle := slices.Concat(waits, down.extended(settleTime)).gaps(held); idle.total() > s.plan.callTime()+launchPoll {
 			s.t.Errorf("promise 3: %s was kept out of service for %s with nothing to wait for, from %v", id, idle.total(), idle)
 		}
@@ -96,14 +89,7 @@ func (s *simulation) judgeLaunches() {
 }
 
 // launchDowntime is when the staged faults may have kept offramp from watching the launch.
-func (s *simulation) launchDowntime(l launchPlan) spans {
-	noticed := s.nextTick(l.ScaleOut)
-	for _, delay := range l.Deliveries {
-		noticed = min(noticed, l.ScaleOut+delay)
-	}
-	down := slices.Concat(s.workerGaps(), spans{{l.ScaleOut, noticed}}, s.plan.outages(kubeService, eksService, ec2Service))
-	for _, o := range s.plan.outages(asgService, s3Service) {
-		down = append(down, span{o.From, s.nextTick(o.To)})
-	}
-	return down
+func (s *simulation) launchDowntime(id string, l launchPlan) spans {
+	down := s.startDelays(s.unnoticed(id, l.ScaleOut, l.Deliveries), whole)
+	return slices.Concat(down, s.plan.outages(kubeService, eksService, ec2Service, asgService))
 }

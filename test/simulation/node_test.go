@@ -29,19 +29,29 @@ func (d *departure) judgeCordon() {
 		marked = slices.Sorted(slices.Values(append(marked, d.times(nodeTainted, d.node.Name, "")...)))
 	}
 	obstacles := slices.Concat(d.plan.frozen(), d.unidentified())
-	if d.plan.Settings.Turns {
-		// A Node that waits for a turn is not watched, and a cordon that has failed is tried again only after a pause.
-		starts, obstacles = starts[:1], slices.Concat(obstacles, d.downtime()).extended(time.Minute)
-	}
-	// A Node that waits under MAX_DRAINS is not watched either. It is looked at once a minute, and keeps its taint meanwhile.
-	if down := d.downtime(); d.Uncordoned > 0 {
-		obstacles = append(obstacles, d.turnWaits(down).within(span{d.Uncordoned, down.after(d.Uncordoned, time.Minute)})...)
-	}
+	down := d.downtimeWith(d.cordonDelays)
 	for _, from := range starts {
 		if from > 0 {
-			d.startsAtOnce(what+d.node.Instance, span{from, firstFrom(marked, from)}, obstacles)
+			d.judgeIdle(what+d.node.Instance, span{from, firstFrom(marked, from)}, slices.Concat(obstacles, down))
 		}
 	}
+}
+
+// cordonDelays returns the part of a wait for the bucket in which the Node may lack its cordon. Each tick tries that once.
+func (d *departure) cordonDelays(wait span) spans {
+	if d.plan.Faults.ErrorRate > 0 {
+		return spans{wait}
+	}
+	starts := []time.Duration{wait.From, d.open.From, d.Uncordoned}
+	for _, obstacle := range slices.Concat(d.plan.frozen(), d.unidentified(), d.plan.clusterDown(), d.plan.outages(asgService), d.crashes()) {
+		starts = append(starts, obstacle.To)
+	}
+	var delays spans
+	for _, from := range starts {
+		// A tick that comes while the last leader's lease runs takes it to be at work.
+		delays = append(delays, span{from, d.nextTick(from+leaseTerm) + failingSync})
+	}
+	return delays.within(wait)
 }
 
 // unidentified is when a Node that names no instance could not be proved this one's, since its kubelet was silent.
@@ -83,7 +93,8 @@ func (d *departure) judgeRoutes() {
 	if needed && purged != never {
 		d.t.Errorf("promise 2: %s was purged at %s, though pods stay that need its routes", d.node.Instance, purged)
 	}
-	inTheWay := d.result != "CONTINUE" || d.plan.Settings.NoPurge || d.Unproven || d.unreachable != nil || len(d.plan.Outages) > 0 || d.open.To >= d.lastMoment() ||
+	failing := d.plan.outages(ssmService, ec2Service, kubeService, eksService).touch(d.open)
+	inTheWay := d.result != "CONTINUE" || d.plan.Settings.NoPurge || d.Unproven || d.seenSilent(d.open.To) || failing || d.open.To >= d.lastMoment() ||
 		slices.ContainsFunc(d.stayers, func(pod podHistory) bool { return !pod.HostNetwork }) ||
 		slices.ContainsFunc(d.pods, func(pod podHistory) bool { return pod.gone >= min(d.open.To, pod.stopping+d.stopTimeout(pod)) })
 	if purged == never && !inTheWay && d.plan.Faults.ErrorRate == 0 {

@@ -157,14 +157,3 @@ func (s *simulation) judgeReplacement(node *sandbox.Node, at time.Duration) {
 		s.t.Errorf("promise 4: %d instances were being replaced at %s, where %d may be", len(leaving), at, n.MaxReplacements)
 	}
 }
-
-// judgeSpot is promise 5 for an instance that has two minutes, unless staged faults have taken them.
-func (s *simulation) judgeSpot() {
-	left := span{s.plan.Spot.Warned, s.plan.Spot.Warned + 2*time.Minute}
-	if s.spot == nil || s.plan.Faults.ErrorRate > 0 || len(s.plan.Outages) > 0 || s.workerGaps().touch(left) {
-		return
-	}
-	if told := s.firstTime(journal.PodStopping, "batch"); told > left.From+s.plan.callTime()+refusedCordon+startUp {
-		s.t.Errorf("promise 5: %s was warned at %s, and its pod was told to stop at %s", s.spot.Instance, left.From, told)
-	}
-}

@@ -42,8 +42,6 @@ type settings struct {
 	Order, OnFailure            string
 	DrainTimeout, VolumeTimeout time.Duration
 	NoPurge                     bool
-	// Turns gives the function the memory for one departure at a time.
-	Turns bool
 	// OneDrain sets MAX_DRAINS to 1.
 	OneDrain bool
 }
@@ -209,6 +207,9 @@ const (
 	asgService  = "autoscaling"
 	kubeService = sandbox.Kubernetes
 )
+
+// listObjects is the one action of S3 that a leader can go on without.
+const listObjects = "ListObjectsV2"
 
 type outage struct {
 	Service string

@@ -15,6 +15,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -78,6 +79,8 @@ type simulation struct {
 	receiver *sandbox.Receiver
 	// balancers is in the order of the plan's.
 	balancers []*cloud.Balancer
+	// terms is for the judges, which ask for it often. It may be called only once the run is over.
+	terms func() []term
 }
 
 func simulate(t *testing.T, seed uint64) {
@@ -85,7 +88,8 @@ func simulate(t *testing.T, seed uint64) {
 		World: sandbox.New(t.Context(), sandbox.Options{Fail: func(err error) { t.Error(err) }}),
 		t:     t, plan: drawPlan(seed), chance: newRandom(seed, 2),
 	}
-	s.lambda = &lambda{simulation: s, lastKill: -never}
+	s.lambda = &lambda{simulation: s, lastKill: -never, records: map[string]recordWrite{}}
+	s.terms = sync.OnceValue(s.readTerms)
 	t.Cleanup(func() {
 		s.Close()
 		time.Sleep(20 * time.Minute) // for invocations and retries that are still on their way
@@ -145,9 +149,10 @@ func (s *simulation) tickUntil(done func() bool) bool {
 	return false
 }
 
+// activeRecords includes the events. It leaves out notices, which are remembered for a day, and the instances that are to come back.
 func (s *simulation) activeRecords() (keys []string) {
 	for key := range s.Cloud.Objects("active/") {
-		if strings.HasSuffix(key, ".json") {
+		if !strings.HasSuffix(key, ".notices") && !strings.HasSuffix(key, ".returns") {
 			keys = append(keys, key)
 		}
 	}

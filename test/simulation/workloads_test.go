@@ -79,8 +79,8 @@ func (s *simulation) judgeQuorum() {
 	forced := s.forcedOf(quorum)
 	for i := 1; i < len(forced); i++ {
 		between := span{forced[i-1], forced[i]}
-		// Without the bucket, a worker knows only the checkpoints of the Nodes that are still leaving.
-		if s.plan.outages(s3Service).touch(between) || s.plan.timeoutOf(podPlan{}) == never {
+		// A pod that is forced in an outage of S3 is known only to the leader that forced it.
+		if s.lossyTakeovers(span{between.From - leaseTerm, between.To}) != nil || s.plan.timeoutOf(podPlan{}) == never {
 			continue
 		}
 		if due := s.lastLook(between.From, kubeService) + s.plan.timeoutOf(podPlan{}); between.To < due {
