@@ -66,9 +66,10 @@ func decide(s *snapshot) order {
 		o.balancers.Leave = nil
 		return o
 	}
-	// While the work in Kubernetes goes on, what has failed may as well be tried again.
+	// While the work in Kubernetes goes on, or a hold keeps the instance, what has failed may as well be tried again.
+	waitsAnyway := !s.podsMoved() || s.balancers.Failed && s.clocksStopped()
 	finished := s.balancers.Settled && !s.balancers.Failed && !labelPending
-	if s.dead() || finished || s.balancers.Settled && s.podsMoved() && (!labelPending || o.due(s, s.LabelWanted, labelTimeout)) {
+	if s.dead() || finished || s.balancers.Settled && !waitsAnyway && (!labelPending || o.due(s, s.LabelWanted, labelTimeout)) {
 		o.stop = report.Balancers
 	}
 	return o
