@@ -12,6 +12,8 @@ import (
 )
 
 const (
+	// longestIdle bounds the margin, whatever the faults.
+	longestIdle = 55 * time.Second
 	// pollTime is how long offramp may take to notice that a wait is over.
 	pollTime = 3 * time.Second
 	// retryTime is the longest pause between two evictions of a pod that is refused.
@@ -146,18 +148,21 @@ func (d *departure) progressOf(app podKind) (times []time.Duration) {
 
 // callTime is how long a few calls in a row may take. It grows with the faults that slow every call.
 func (p plan) callTime() time.Duration {
-	allowed := 3*time.Second + time.Duration(p.Faults.ErrorRate)*time.Second
+	allowed := 3 * time.Second
+	if p.Faults.ErrorRate > 0 { // a few back-offs are possible at any rate
+		allowed += 10*time.Second + time.Duration(p.Faults.ErrorRate)*time.Second
+	}
 	if p.Faults.AutoScalingRate > 0 {
 		allowed += 10 * time.Second
 	}
 	return allowed
 }
 
-// margin is how much time a departure may spend without a reason. It is always less than a minute.
+// margin is how much time a departure may spend without a reason.
 func (d *departure) margin() time.Duration {
 	margin := d.plan.callTime()
 	if d.plan.Cluster.Policy != "" { // a cordon then takes several patches in a row, and starts again if any of them fails
-		margin += time.Duration(d.plan.Faults.ErrorRate) * time.Second / 3
+		margin += time.Duration(d.plan.Faults.ErrorRate) * time.Second / 2
 	}
 	if d.plan.frozen().touch(d.open) {
 		margin += refusedCordon
@@ -165,7 +170,7 @@ func (d *departure) margin() time.Duration {
 	if d.plan.noMetadata().touch(d.open) {
 		margin += labelHeadStart
 	}
-	return margin
+	return min(margin, longestIdle)
 }
 
 // restarts are the times at which any timeout may start afresh: when the node is reachable
@@ -424,12 +429,13 @@ func (d *departure) purgeWaits() (waits spans) {
 	return waits
 }
 
-// purgeTries is when SSM failed, or EC2 had not described the instance, within the purge's timeout of when that may have begun.
+// purgeTries is when SSM failed, S3 could not take the program, or EC2 had not described
+// the instance, within the purge's timeout of when that may have begun.
 func (d *departure) purgeTries(down spans, starts []time.Duration) (waits spans) {
 	if d.plan.Settings.NoPurge {
 		return nil
 	}
-	for _, o := range slices.Concat(d.plan.outages(ssmService), d.undescribed()) {
+	for _, o := range slices.Concat(d.plan.outages(ssmService, s3Service), d.undescribed()) {
 		waits = append(waits, limited(d.open, purgeTimeout, down, starts).within(o)...)
 	}
 	return waits

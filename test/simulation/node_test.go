@@ -93,7 +93,7 @@ func (d *departure) judgeRoutes() {
 	if needed && purged != never {
 		d.t.Errorf("promise 2: %s was purged at %s, though pods stay that need its routes", d.node.Instance, purged)
 	}
-	failing := d.plan.outages(ssmService, ec2Service, kubeService, eksService).touch(d.open)
+	failing := d.plan.outages(ssmService, s3Service, ec2Service, kubeService, eksService).touch(d.open)
 	inTheWay := d.result != "CONTINUE" || d.plan.Settings.NoPurge || d.Unproven || d.seenSilent(d.open.To) || failing || d.open.To >= d.lastMoment() ||
 		slices.ContainsFunc(d.stayers, func(pod podHistory) bool { return !pod.HostNetwork }) ||
 		slices.ContainsFunc(d.pods, func(pod podHistory) bool { return pod.gone >= min(d.open.To, pod.stopping+d.stopTimeout(pod)) })
