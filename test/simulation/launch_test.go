@@ -11,7 +11,7 @@ import (
 const (
 	launchGroup   = "launching"
 	launchTimeout = 3 * time.Minute
-	// settleTime is how long a new Node has to stay ready, and launchPoll what it may take to see that, twice over.
+	// settleTime is how long a new Node has to stay ready, and launchPoll what the two looks may take that see that.
 	settleTime, launchPoll = 10 * time.Second, 6 * time.Second
 	// launchOvertime is how much longer a launch may be held after a failure of the API server.
 	launchOvertime = 3 * time.Minute
@@ -82,6 +82,9 @@ func (s *simulation) judgeLaunches() {
 			timeout += launchOvertime
 		}
 		waits := limited(span{held.From, down.after(ready, settleTime)}, timeout, down, nil)
+		for _, o := range s.plan.outages(s3Service) { // each of the two looks may come after a save that has timed out
+			waits = append(waits, waits.extended(2*s3Timeout).within(o)...)
+		}
 		if idle := slices.Concat(waits, down.extended(settleTime)).gaps(held); idle.total() > s.plan.callTime()+launchPoll {
 			s.t.Errorf("promise 3: %s was kept out of service for %s with nothing to wait for, from %v", id, idle.total(), idle)
 		}
