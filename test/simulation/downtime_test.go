@@ -22,6 +22,8 @@ const (
 	crashesToDelay, crashDelay = 2, 2 * time.Minute
 	// kubeWriteTimeout is how long a write to the API server is waited for, since a webhook may take 30 s.
 	kubeWriteTimeout = 35 * time.Second
+	// longestBackOff is the longest pause before a call is tried again, with the time that a server may ask for.
+	longestBackOff = 7 * time.Second
 	// elbTimeout is how long calls to ELB must fail before offramp gives up on them.
 	elbTimeout = 3 * time.Minute
 )
@@ -47,6 +49,19 @@ func (p plan) outages(services ...string) (down spans) {
 		}
 	}
 	return down
+}
+
+// badLuck is when the calls for one resource failed again and again, each at its retry. An empty resource matches any.
+func (s *simulation) badLuck(resource string) (runs spans) {
+	last := map[string]time.Duration{}
+	for _, f := range s.Journal.Find(callFailed, resource) {
+		at := f.At.Sub(s.began)
+		if before, failed := last[f.Subject]; failed && at-before <= longestBackOff {
+			runs = append(runs, span{before, at})
+		}
+		last[f.Subject] = at
+	}
+	return runs
 }
 
 // clusterDown is when offramp may have been unable to reach the Node. One that names no instance is found through EC2.

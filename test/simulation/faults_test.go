@@ -9,7 +9,11 @@ import (
 
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/journal"
 )
+
+// callFailed is a call to the API server that has failed by chance. It has the resource as its subject, and the verb as its detail.
+const callFailed journal.Kind = "call failed"
 
 // injectFaults makes the APIs fail as the plan says.
 func (s *simulation) injectFaults() {
@@ -70,7 +74,10 @@ func (s *simulation) kubeFault(c apiserver.Call) error {
 		return errors.New("connection refused")
 	case how != throttles && !s.chance.percent(s.plan.Faults.ErrorRate):
 		return nil
-	case s.chance.percent(50):
+	case how != throttles:
+		s.Journal.Add(callFailed, c.Resource, c.Verb)
+	}
+	if s.chance.percent(50) {
 		return apierrors.NewTooManyRequests("simulated", 1)
 	}
 	return apierrors.NewServiceUnavailable("simulated")

@@ -23,7 +23,7 @@ func (f *fleet) judgeWait(pod *life) {
 	n := pod.node
 	behind := pod.lowerPriorities()
 	reasons := slices.Concat(behind, f.ownWaits(pod, slices.Concat(n.down, behind)))
-	if idle := slices.Concat(reasons.extended(pollTime), n.down).gaps(pod.present()); idle.total() > n.margin() {
+	if idle := slices.Concat(reasons.extended(pollTime), n.down, n.badLuck("")).gaps(pod.present()); idle.total() > n.margin() {
 		f.t.Errorf("promise 3: the pod %s stayed on %s for %s with nothing to wait for, from %v", pod.name, pod.instance, idle.total(), idle)
 	}
 }
@@ -131,7 +131,7 @@ func (f *fleet) judgeEmptyNode(n *fleetNode) {
 	for _, pod := range n.lives {
 		occupied = append(occupied, span{pod.bound, pod.gone})
 	}
-	if idle := slices.Concat(occupied.extended(pollTime), n.down).gaps(n.open); idle.total() > n.margin() {
+	if idle := slices.Concat(occupied.extended(pollTime), n.down, n.badLuck("")).gaps(n.open); idle.total() > n.margin() {
 		f.t.Errorf("promise 3: %s was held for %s with no pod, from %v", n.node.Instance, idle.total(), idle)
 	}
 }

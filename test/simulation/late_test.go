@@ -56,7 +56,7 @@ func (d *departure) judgeLate() {
 	reasons = append(reasons, d.gateWaits(preTerminate, down, d.resumptions(reasons))...)
 	reasons = append(reasons, d.vpcWaits(down, d.resumptions(slices.Concat(reasons, down)))...)
 	reasons = append(reasons, d.purgeTries(down, d.resumptions(slices.Concat(reasons, down)))...)
-	if idle := append(reasons.extended(pollTime), down...).gaps(d.open); idle.total() > d.margin() {
+	if idle := slices.Concat(reasons.extended(pollTime), down, d.badLuck("")).gaps(d.open); idle.total() > d.margin() {
 		d.t.Errorf("promise 3: %s was held for %s with nothing to wait for, from %v", d.node.Instance, idle.total(), idle)
 	}
 
@@ -88,7 +88,7 @@ func (d *departure) startsAtOnce(what string, wait span, reasons ...spans) {
 }
 
 func (d *departure) judgeIdle(what string, wait span, reasons spans) {
-	if idle := reasons.gaps(wait.within(d.open)); idle.total() > d.margin() {
+	if idle := slices.Concat(reasons, d.badLuck("")).gaps(wait.within(d.open)); idle.total() > d.margin() {
 		d.t.Errorf("promise 3: %s waited for %s with nothing in its way, from %v", what, idle.total(), idle)
 	}
 }
@@ -277,6 +277,9 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 		for _, at := range d.forcedOf(pod.Kind) {
 			times = append(times, spans{{at, down.after(at, d.plan.timeoutOf(pod.podPlan))}}.within(present)...)
 		}
+	}
+	if pod.Code == http.StatusCreated { // its evictions count as having no effect only while the pods can be read
+		times = append(times, d.badLuck("pods").extended(longestBackOff+silentRefusal).within(present)...)
 	}
 	if pod.Undeletable && !d.plan.abandons() {
 		// Each worker tries the deletion for itself, once it has caught up.

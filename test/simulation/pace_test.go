@@ -116,7 +116,7 @@ func (d *departure) slotFreeBy(behind []*sandbox.Node) time.Duration {
 	moving := slices.Clone(down)
 	for _, pod := range d.pods {
 		present := span{max(d.open.From, pod.bound), min(pod.stopping, pod.gone)}
-		moving = slices.Concat(moving, d.stopWaits(pod, down), d.comebackWaits(pod), d.balancerWaits(down).within(present))
+		moving = slices.Concat(moving, d.stopWaits(pod, paused), d.comebackWaits(pod), d.balancerWaits(down).within(present))
 		switch pod.Kind {
 		case job:
 		case web, single, quorum:
