@@ -24,7 +24,7 @@ type plantedFault struct {
 	seeds  []int
 }
 
-// There is one fault against each rule of the design, three in what keeps a hook alive and connections whole,
+// There is one fault against each of eight rules of the design, four in what keeps a record, a hook and connections whole,
 // six in what real clusters need, and seven in what protects workloads or acts on AWS's other events. The last twelve
 // are against each kind of pod that is waited for or is not, each half of make before break, and what is told of harm.
 // A change to how the simulation draws its plans changes the seeds. To find new ones, empty the
@@ -36,9 +36,9 @@ var plantedFaults = []plantedFault{
 		broken: "promise 3", seeds: []int{3, 41},
 	},
 	{
-		name: "rule 2: holds that can't be read count as none", file: "internal/worker/holds.go",
-		right: "if !l.holdsFailing {", wrong: "{",
-		broken: "promise 2", seeds: []int{92, 178},
+		name: "rule 2: holds that can't be read count as none", file: "internal/controller/holds.go",
+		right: "l.holds.refresh(ctx)\n\tif err != nil {", wrong: "l.holds.refresh(ctx)\n\tif err != nil && false {",
+		broken: "promise 2", seeds: []int{178},
 	},
 	{
 		name: "rule 3: the reply to an eviction is believed", file: "internal/drain/decide.go",
@@ -64,6 +64,16 @@ var plantedFaults = []plantedFault{
 		name: "rule 7: a departure waits for its sinks", file: "internal/notify/notify.go",
 		right: "o.senders.Go(func() { o.send(q) })", wrong: "o.mu.Unlock(); o.send(q); o.mu.Lock()",
 		broken: "promise 3", seeds: []int{111, 115},
+	},
+	{
+		name: "rule 9: an invocation that S3 has failed leads without the lease", file: "internal/controller/controller.go",
+		right: "if leads {", wrong: "if leads || err != nil {",
+		broken: "rule 9", seeds: []int{23, 65, 78},
+	},
+	{
+		name: "a conflict on saving overwrites the record", file: "internal/store/records.go",
+		right: "stored.Writer != r.Writer || !stored.Admitted.Equal(r.Admitted)", wrong: "stored.Admitted.IsZero()",
+		broken: "rule 1", seeds: []int{28, 290},
 	},
 	{
 		name: "a dead worker's lease never expires", file: "internal/store/lease.go",
@@ -131,9 +141,9 @@ var plantedFaults = []plantedFault{
 		broken: "promise 2", seeds: []int{465},
 	},
 	{
-		name: "every node has its turn at once", file: "internal/worker/pace.go",
-		right: "taken[c.queue] < c.limit", wrong: "true",
-		broken: "promise 2", seeds: []int{340},
+		name: "the cap of MAX_DRAINS is ignored", file: "internal/controller/schedule.go",
+		right: "draining[r.DrainQueue()] < r.Policy.MaxDrains", wrong: "true",
+		broken: "promise 2", seeds: []int{51},
 	},
 	{
 		name: "an instance with no Node is put in service", file: "internal/launch/cluster.go",
@@ -141,7 +151,7 @@ var plantedFaults = []plantedFault{
 		broken: "promise 2", seeds: []int{446, 471},
 	},
 	{
-		name: "a notice overrules an instance's exemption", file: "internal/worker/vacate.go",
+		name: "a notice overrules an instance's exemption", file: "internal/notice/reconcile.go",
 		right: "described.Ignored || ", wrong: "",
 		broken: "promise 4", seeds: []int{421, 481},
 	},
