@@ -27,6 +27,10 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 		p.add(1, "OVER: its hook has been completed or has timed out. The worker closes the record at its next heartbeat.")
 		return p
 	}
+	if d.SetAside {
+		v.addSetAside(&p, s, d)
+		return p
+	}
 	if !d.Interrupted.IsZero() {
 		p.add(1, "SPOT: EC2 takes the instance at "+moment(d.Interrupted, v.now)+", and no hold stops that")
 	}
@@ -38,10 +42,9 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	case inForce:
 		p.add(1, "the worker has yet to see the hold")
 	}
-	if d.MaxDrains > 0 {
-		p.add(1, fmt.Sprintf("waits for a turn, since only %s may drain at once: until then, no pod is evicted or forced", report.Count(d.MaxDrains, "node")))
-	} else if d.Waiting {
-		p.add(1, "waits for a turn: until then, no pod is evicted or forced")
+	if d.Waiting {
+		limit := report.Count(d.MaxDrains, "node")
+		p.add(1, "waits for a drain slot, since only "+limit+" may drain at once: until then, no pod is evicted or forced")
 	}
 	for _, step := range d.Steps {
 		if step.Status == report.Running || step.Status.Bad() {
@@ -59,6 +62,16 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	}
 	v.addNextSteps(&p, s, d)
 	return p
+}
+
+// addSetAside leaves out the steps, since they don't run, whatever the record last said of them.
+func (v statusView) addSetAside(p *paragraph, s snapshot, d standing) {
+	p.add(1, "SET ASIDE: it keeps crashing the function, so its hook is only kept alive, and no pod is evicted or forced")
+	if !d.Expires.IsZero() {
+		p.add(1, "the hook's global timeout is at "+moment(d.Expires, v.now))
+	}
+	p.suggest(1, "To drain it by hand", "offramp drain --terminating "+shellWord(d.Instance)+s.flags)
+	p.suggest(1, "To let it go then", "offramp release --now "+shellWord(d.Instance)+s.flags)
 }
 
 // drained reports whether the pods, the volumes and the connections have all gone.

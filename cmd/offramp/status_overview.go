@@ -103,7 +103,8 @@ func (v statusView) causes(s snapshot, departures []standing) paragraph {
 type state int
 
 const (
-	stateFailing state = iota
+	stateSetAside state = iota
+	stateFailing
 	stateBlocked
 	stateHeld
 	stateAtGate
@@ -113,16 +114,18 @@ const (
 )
 
 func (s state) String() string {
-	return [...]string{"failing", "blocked", "held", "at a gate", "moving", "waiting for a turn", "over"}[s]
+	return [...]string{"set aside", "failing", "blocked", "held", "at a gate", "moving", "waiting for a slot", "over"}[s]
 }
 
 func (d standing) state() state {
 	switch blocked, _ := d.pods(); {
 	case d.Closed || d.Result != "":
 		return stateOver
+	case d.SetAside:
+		return stateSetAside
 	case d.Held:
 		return stateHeld
-	case d.Waiting || d.MaxDrains > 0:
+	case d.Waiting:
 		return stateWaiting
 	case slices.ContainsFunc(d.Steps, func(s report.Step) bool { return s.Status.Bad() }):
 		return stateFailing

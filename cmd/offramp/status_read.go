@@ -63,19 +63,31 @@ type standing struct {
 	// Interrupted is when EC2 takes a Spot instance.
 	Interrupted time.Time `json:"interrupted,omitzero"`
 	Held        bool      `json:"held"`
-	Waiting     bool      `json:"waiting,omitempty"`
-	// MaxDrains is set while it waits under that limit.
-	MaxDrains int `json:"waits_under_max_drains,omitempty"`
+	// Waiting means that it waits for a drain slot, under the limit MaxDrains.
+	Waiting   bool `json:"waiting,omitempty"`
+	MaxDrains int  `json:"waits_under_max_drains,omitempty"`
+	// SetAside means that it keeps crashing the function, and is only kept alive.
+	SetAside bool `json:"set_aside,omitempty"`
 	// Closed means that Auto Scaling no longer waits on the hook, which the record has yet to show.
 	Closed bool `json:"closed,omitempty"`
 }
 
 func standingOf(r record.Record) standing {
-	d := standing{Report: r.Report.Shown(), Admitted: r.Admitted, Expires: r.Expires, Interrupted: r.Action.Interrupted, Held: r.Held, Waiting: r.AwaitsDrainSlot()}
-	if r.AwaitsDrainSlot() {
+	d := standing{Report: r.Report.Shown(), Admitted: r.Admitted, Expires: r.Expires, Interrupted: r.Action.Interrupted, Held: r.Held}
+	switch {
+	case isSetAside(r):
+		d.SetAside = true
+	case r.AwaitsDrainSlot():
+		d.Waiting = true
 		d.MaxDrains = r.Policy.MaxDrains
 	}
 	return d
+}
+
+// isSetAside goes by the leader's warning, which is all that the record has of it. A Spot instance runs in any case.
+func isSetAside(r record.Record) bool {
+	saysSo := func(warning string) bool { return strings.Contains(warning, "has been set aside") }
+	return r.Kind() == record.KindTerminate && slices.ContainsFunc(r.Report.Warnings, saysSo)
 }
 
 // statusReader reads one deployment's status, again and again.

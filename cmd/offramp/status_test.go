@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 )
@@ -50,6 +51,30 @@ func TestStatusFollowsABlockedDeparture(t *testing.T) {
 		assert.Contains(t, offramp(t, "status", target).stdout, "pod shop/db")
 	}
 	assert.Contains(t, offramp(t, "status", other.Name).stdout, `no departure of "`+other.Name+`" is under way`)
+}
+
+func TestStatusShowsWhatTheLeaderHasQueuedAndSetAside(t *testing.T) {
+	w := deployed(t)
+	first, next := blockedNode(w), w.AddNode()
+	stop := work(t, w, first.ScaleIn(), "MAX_DRAINS=1")
+	shows(t, w, "shop/db", "status")
+	work(t, w, next.ScaleIn(), "MAX_DRAINS=1")
+
+	shows(t, w, "waits for a drain slot, since only 1 node may drain at once", "status", next.Instance)
+	assert.NotContains(t, offramp(t, "status", first.Instance).stdout, "drain slot")
+
+	stop()
+	key := "active/" + first.Instance + ".json"
+	var crashed record.Record
+	require.NoError(t, json.Unmarshal(w.Cloud.Objects(key)[key], &crashed))
+	crashed.Starts = 5
+	body, err := json.Marshal(crashed)
+	require.NoError(t, err)
+	w.Cloud.PutObject(key, body)
+	work(t, w, sandbox.Tick, "MAX_DRAINS=1")
+
+	assert.NotContains(t, shows(t, w, "SET ASIDE", "status", first.Instance), "shop/db")
+	assert.Contains(t, offramp(t, "status", first.Instance, "-o", "json").stdout, `"set_aside": true`)
 }
 
 func TestStatusMarksWhatIsStale(t *testing.T) {

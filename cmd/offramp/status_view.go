@@ -125,7 +125,7 @@ func (v statusView) holdEnd(h store.Hold) string {
 
 // pods returns those that the drain is waiting for.
 func (d standing) pods() (blocked, stopping []report.Pod) {
-	if step := d.Step(report.Drain); step != nil && step.Pods != nil && step.Status == report.Running && !d.Closed {
+	if step := d.Step(report.Drain); step != nil && step.Pods != nil && step.Status == report.Running && !d.Closed && !d.SetAside {
 		return step.Pods.Blocked, step.Pods.Stopping
 	}
 	return nil, nil

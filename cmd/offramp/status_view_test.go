@@ -116,17 +116,34 @@ func TestStatusNamesTheGates(t *testing.T) {
 	assert.True(t, strings.HasSuffix(got, `: kubectl annotate node 'it'\''s' pre-drain.offramp/etcd-`), got)
 }
 
-func TestStatusSaysWhoWaitsForATurn(t *testing.T) {
+func TestStatusSaysWhoWaitsForADrainSlot(t *testing.T) {
 	r := record.Record{Report: report.New("i-1", "nodes")}
 	status := func() string { return words(0, snapshot{Departures: []standing{standingOf(r)}}) }
 
-	assert.Contains(t, status(), "waits for a turn")
-	r.Report.Step(report.Drain).Status = report.Running
-	assert.NotContains(t, status(), "waits for a turn")
-	r.TurnEnded = noon
-	assert.Contains(t, status(), "waits for a turn")
+	assert.NotContains(t, status(), "waits for")
 	r.Policy.MaxDrains = 2
-	assert.Contains(t, status(), "waits for a turn, since only 2 nodes may drain at once")
+	assert.Contains(t, status(), "waits for a drain slot, since only 2 nodes may drain at once")
+	r.DrainSlotGranted = noon
+	assert.NotContains(t, status(), "waits for")
+}
+
+func TestStatusPromisesNothingOfADepartureThatIsSetAside(t *testing.T) {
+	d := draining(1, keptByKafka(time.Minute))
+	d.SetAside = true
+
+	assert.Equal(t, `Cluster demo (us-east-1): 1 departure under way.
+
+i-00000000000000001 (ip-10-0-0-1.ec2.internal) began at 11:59:00 UTC (1m ago)
+  SET ASIDE: it keeps crashing the function, so its hook is only kept alive, and
+    no pod is evicted or forced
+  the hook's global timeout is at 17:00:00 UTC (in 5h)
+  To drain it by hand: offramp drain --terminating i-00000000000000001
+  To let it go then: offramp release --now i-00000000000000001`, words(80, snapshot{Departures: []standing{d}}))
+
+	moving := draining(2, report.Pods{})
+	overview := words(80, snapshot{Departures: []standing{moving, moving, moving, d}})
+	assert.Regexp(t, `1 set aside, 3 moving. The most urgent first:\n.*\ni-0+1 .* set aside\n`, overview)
+	assert.NotContains(t, overview, "forced")
 }
 
 func TestManyDeparturesFitOneScreenWithTheMostUrgentFirst(t *testing.T) {
@@ -136,7 +153,7 @@ func TestManyDeparturesFitOneScreenWithTheMostUrgentFirst(t *testing.T) {
 		case i >= 180:
 			s.Departures = append(s.Departures, draining(i, keptByKafka(time.Duration(200-i)*time.Minute)))
 		case i >= 30:
-			d.MaxDrains = 50
+			d.Waiting = true
 			fallthrough
 		default:
 			s.Departures = append(s.Departures, d)
@@ -151,7 +168,7 @@ func TestManyDeparturesFitOneScreenWithTheMostUrgentFirst(t *testing.T) {
   cause: kafka-0 is Pending: 0/3 nodes are available
   shop/kafka-1 will be forced at 12:01:00 UTC (in 1m)
 
-20 blocked, 30 moving, 150 waiting for a turn. The most urgent first:
+20 blocked, 30 moving, 150 waiting for a slot. The most urgent first:
 INSTANCE             NODE                        AGE  STATE
 i-000000000000000c7  ip-10-0-0-199.ec2.internal  1m   blocked, 1m left
 `)
