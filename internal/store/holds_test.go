@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,7 +15,7 @@ import (
 	"github.com/offramp/offramp/internal/store"
 )
 
-func holdsOf(t *testing.T, s store.Store) store.Holds {
+func holdsOf(t *testing.T, s *store.Store) store.Holds {
 	holds, err := s.Holds(t.Context())
 	require.NoError(t, err)
 	return holds
@@ -30,42 +31,55 @@ func TestAHoldTakesThePlaceOfTheLast(t *testing.T) {
 		if assert.Equal(t, until.IsZero() || until.After(now), held, until); held {
 			assert.Equal(t, until, hold.Until)
 		}
-		assert.Contains(t, c.Objects("holds/"), "holds/"+instance, "the first release goes by this name alone")
+		assert.Len(t, c.Objects("holds/"), 1)
 	}
 	require.NoError(t, s.Release(t.Context(), instance))
 	assert.Empty(t, c.Objects("holds/"))
 }
 
-func TestAnEndThatTheFirstReleaseLeavesBehindEndsNoLaterHold(t *testing.T) {
+func TestTheSecondObjectOfAnEarlierReleasesHoldNeitherHoldsNorEndsAHold(t *testing.T) {
 	s, c := newStore(t)
-	require.NoError(t, s.Hold(t.Context(), store.All, time.Now().Add(-time.Minute)))
-	c.DeleteObject("holds/all")
-	for key := range c.Objects("holds/") {
-		c.Backdate(key, time.Hour)
-	}
+	c.PutObject("holds/all.until-20000101T000000Z", []byte(`{"version":1,"until":"2000-01-01T00:00:00Z"}`))
+	c.PutObject("holds/all.until-99990101T000000Z", []byte(`{"version":1,"until":"9999-01-01T00:00:00Z"}`))
 	assert.Empty(t, holdsOf(t, s))
 
-	c.PutObject("holds/all", []byte(`{"version":1,"since":"2000-01-01T00:19:00.08Z"}`))
-	c.PutObject("holds/all.until-soon", nil)
+	require.NoError(t, s.Hold(t.Context(), store.All, time.Time{}))
 
 	assert.True(t, holdsOf(t, s).Covers(instance))
 	assert.Zero(t, holdsOf(t, s)[store.All].Until)
 }
 
-func TestAHoldWhoseEndCannotBeSetStillHolds(t *testing.T) {
-	s, c := newStore(t)
-	require.NoError(t, s.Hold(t.Context(), instance, time.Now().Add(-time.Minute)))
-	for key := range c.Objects("holds/") {
-		c.Backdate(key, time.Hour)
+func TestADamagedHoldLastsUntilItIsReleased(t *testing.T) {
+	for _, body := range []string{"", "{", `{"until":"soon"}`} {
+		s, c := newStore(t)
+		c.PutObject("holds/"+instance, []byte(body))
+
+		hold, held := holdsOf(t, s)[instance]
+
+		assert.True(t, held, body)
+		assert.Zero(t, hold.Until, body)
 	}
+}
+
+func TestAHoldIsReadOnceAndIsUnknownUntilThen(t *testing.T) {
+	s, c := newStore(t)
+	c.PutObject("holds/"+instance, []byte("{}"))
+	var denied atomic.Bool
 	c.Intercept(func(call cloud.Call) *cloud.Fault {
-		if call.Action != "DeleteObject" {
+		if call.Action != "GetObject" || !denied.Load() {
 			return nil
 		}
 		return &cloud.Fault{Status: http.StatusForbidden, Code: "AccessDenied"}
 	})
 
-	assert.ErrorContains(t, s.Hold(t.Context(), instance, time.Now().Add(time.Hour)), "is held, but the hold's end could not be set")
+	denied.Store(true)
+	_, err := s.Holds(t.Context())
+	require.ErrorContains(t, err, "holds/"+instance)
+
+	denied.Store(false)
+	assert.True(t, holdsOf(t, s).Covers(instance))
+
+	denied.Store(true)
 	assert.True(t, holdsOf(t, s).Covers(instance))
 }
 

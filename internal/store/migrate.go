@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -37,7 +38,7 @@ func (s *Store) OutdatedNotices(ctx context.Context) (keys []Key, err error) {
 	return keys, err
 }
 
-// Migrate replaces an outdated object by records or an event. It overwrites no record, so it needs no lease, and is safe to repeat.
+// Migrate replaces an outdated object by records or an event. It takes nothing from a record, so it needs no lease, and is safe to repeat.
 // An object that can't be read is moved aside. launchHook is the name of the launch hook.
 func (s *Store) Migrate(ctx context.Context, key Key, launchHook string) error {
 	var err error
@@ -94,8 +95,33 @@ func (s *Store) migrateLaunches(ctx context.Context, launchHook string) error {
 func (s *Store) migrateNotices(ctx context.Context) error {
 	old, _, err := read[struct{ Entries map[string]notice.Entry }](ctx, s, oldNoticesKey)
 	for instance, entry := range old.Entries {
-		err = errors.Join(err, s.createUnlessPresent(ctx, record.NewNotices(instance, entry)))
+		err = errors.Join(err, s.addNotices(ctx, instance, entry))
 	}
+	return err
+}
+
+// addNotices merges the entry into the instance's record, which it has if a notice has come since the upgrade.
+// Only the old entry knows of a cordon that has to come off again.
+func (s *Store) addNotices(ctx context.Context, instance string, entry notice.Entry) error {
+	r := record.NewNotices(instance, entry)
+	current, etag, err := s.Load(ctx, KeyOf(record.KindNotice, instance))
+	if isVacant(err) {
+		return s.createUnlessPresent(ctx, r)
+	}
+	if err != nil {
+		return err
+	}
+	merged := *current.Notices
+	for _, n := range entry.Notices {
+		merged = merged.With(n)
+	}
+	merged.Cordon = cmp.Or(merged.Cordon, entry.Cordon)
+	if merged.WithoutSlot().Replacement == "" && entry.Replacement != "" {
+		merged.Replacement = entry.Replacement
+		merged.Asked = entry.Asked
+	}
+	r.Notices = &merged
+	_, err = s.Save(ctx, r, etag)
 	return err
 }
 

@@ -2,8 +2,10 @@ package store_test
 
 import (
 	"encoding/json"
+	"net/http"
 	"net/http/httptest"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,14 +16,16 @@ import (
 
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/notice"
 	"github.com/offramp/offramp/internal/record"
-	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 	"github.com/offramp/offramp/internal/store"
 )
 
 const instance = "i-0123456789abcdef0"
+
+var departureKey = store.KeyOf(record.KindTerminate, instance)
 
 func newStore(t *testing.T) (*store.Store, *cloud.Cloud) {
 	c := cloud.New(t.Context(), &journal.Journal{})
@@ -46,7 +50,7 @@ func TestAStoredRecordOpensWhole(t *testing.T) {
 	require.NoError(t, err)
 	c.PutObject("active/"+instance+".json", stored)
 
-	r, _, err := s.Load(t.Context(), store.KeyOf(instance))
+	r, _, err := s.Load(t.Context(), departureKey)
 
 	require.NoError(t, err)
 	r.Report = r.Report.Shown()
@@ -72,31 +76,56 @@ func TestTheLeaseIsFreeUnlessSomebodyHoldsItNow(t *testing.T) {
 	}
 }
 
-func TestAStaleWorkerHarmsNeitherTheHistoryNorALaterDeparture(t *testing.T) {
+func TestASaveWhoseReplyIsLostIsNoConflict(t *testing.T) {
 	s, c := newStore(t)
-	ctx, key := t.Context(), store.KeyOf(instance)
-	old := newRecord(t, hook.Action{Instance: instance, Group: "g", Hook: "h"})
-	_, first, err := s.Add(ctx, key, old)
+	r := newRecord(t, hook.Action{Instance: instance, Group: "g", Hook: "h"})
+	r.Writer = "me"
+	etag, err := s.Save(t.Context(), r, "")
 	require.NoError(t, err)
-	_, etag, err := s.Load(ctx, key)
+	var lost atomic.Bool
+	c.Intercept(func(call cloud.Call) *cloud.Fault {
+		if call.Action != "PutObject" || lost.Swap(true) {
+			return nil
+		}
+		return &cloud.Fault{Status: http.StatusBadRequest, Code: "Lost", AfterEffect: true}
+	})
+	r.Starts = 1
+	_, err = s.Save(t.Context(), r, etag)
+	require.Error(t, err)
+
+	r.Starts = 2
+	_, err = s.Save(t.Context(), r, etag)
+
 	require.NoError(t, err)
-	old.Report.Result = report.Continue
-	require.NoError(t, s.Archive(ctx, key, old, first))
-	history := c.Objects("history/")
-
-	_, err = s.Save(ctx, key, old, etag)
-	require.ErrorIs(t, err, store.ErrMissing)
-
-	later := newRecord(t, old.Action)
-	later.Admitted = old.Admitted.Add(time.Minute)
-	_, _, err = s.Add(ctx, key, later)
+	stored, _, err := s.Load(t.Context(), departureKey)
 	require.NoError(t, err)
-	active := c.Objects("active/")
-	_, err = s.Save(ctx, key, old, etag)
-	require.ErrorIs(t, err, store.ErrMissing)
-	old.Report.Result = report.Closed
-	require.NoError(t, s.Archive(ctx, key, old, first))
+	assert.Equal(t, 2, stored.Starts)
+}
 
-	assert.Equal(t, active, c.Objects("active/"))
-	assert.Equal(t, history, c.Objects("history/"))
+func TestOldNoticesAreMergedIntoARecordThatHasComeSince(t *testing.T) {
+	s, c := newStore(t)
+	sent := time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+	announced := notice.Notice{Instance: instance, Kind: notice.Maintenance, ID: "retirement", Sent: sent, Until: sent.Add(time.Hour)}
+	advised := notice.Notice{Instance: instance, Kind: notice.Rebalance, Sent: sent, Until: sent.Add(time.Hour)}
+	calledOff := announced
+	calledOff.Sent = sent.Add(time.Minute)
+	calledOff.Until = calledOff.Sent
+	old := notice.Entry{Notices: []notice.Notice{announced, advised}, Cordon: notice.Done, Replacement: notice.Begun, Asked: sent}
+	body, err := json.Marshal(map[string]map[string]notice.Entry{"entries": {instance: old}})
+	require.NoError(t, err)
+	c.PutObject("notices/all.json", body)
+	leaders := record.NewNotices(instance, notice.Entry{Replacement: notice.Queued}.With(calledOff))
+	leaders.Writer = "the leader"
+	etag, err := s.Save(t.Context(), leaders, "")
+	require.NoError(t, err)
+
+	require.NoError(t, s.Migrate(t.Context(), "notices/all.json", ""))
+
+	merged, _, err := s.Load(t.Context(), store.KeyOf(record.KindNotice, instance))
+	require.NoError(t, err)
+	old.Notices[0] = calledOff
+	assert.Equal(t, &old, merged.Notices)
+	assert.Empty(t, c.Objects("notices/"))
+	_, err = s.Save(t.Context(), leaders, etag)
+	assert.ErrorIs(t, err, store.ErrConflict, "the leader has to read it again")
 }
