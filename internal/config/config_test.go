@@ -52,6 +52,7 @@ func TestDurationsAreReadAsPeopleTypeThem(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"2 hours": 2 * time.Hour, "1 Hour and 30 minutes": 90 * time.Minute, "1.5 hrs": 90 * time.Minute, "1 day, 6h": 30 * time.Hour, "2d": 48 * time.Hour, "45 secs\r\n": 45 * time.Second,
 		"": 0, "2": 0, "hours": 0, "2 weeks": 0, "2 months": 0, "-2 hours": 0, "1,5 hours": 0, "2 hours or so": 0, "3 days": 0, "99999999999999 days": 0,
+		"1H 30M": 90 * time.Minute, "1 30m": 0, "1 30 minutes": 0, "1h 30": 0, "1h 3 0m": 0,
 	} {
 		got, err := config.ParseTimeout(text)
 		assert.Equal(t, want, got, text)
