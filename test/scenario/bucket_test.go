@@ -3,6 +3,7 @@ package scenario
 import (
 	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +17,6 @@ import (
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
-	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
 // warnings counts the log's warnings that contain text.
@@ -48,6 +48,11 @@ func (s *stage) putRecord(n *sandbox.Node, token, admitted string) (key string, 
 	return key, body
 }
 
+// movedAside is the object that an unreadable record of the node becomes.
+func movedAside(n *sandbox.Node, body []byte) map[string][]byte {
+	return map[string][]byte{fmt.Sprintf("active/%s.unreadable-%08x", n.Instance, crc32.ChecksumIEEE(body)): body}
+}
+
 func TestARecordThatCannotBeTrueIsTreatedAsALostEvent(t *testing.T) {
 	// Virtual time starts in the year 2000.
 	for name, damage := range map[string]struct{ token, admitted string }{
@@ -66,7 +71,7 @@ func TestARecordThatCannotBeTrueIsTreatedAsALostEvent(t *testing.T) {
 
 				s.leftCleanly(node, 65*second)
 				assert.NotZero(t, s.warnings(key))
-				assert.Equal(t, map[string][]byte{key: body}, s.Cloud.Objects("active/"))
+				assert.Equal(t, movedAside(node, body), s.Cloud.Objects("active/"))
 			})
 		})
 	}
@@ -153,7 +158,7 @@ func TestASecondClusterIsRefusedTheBucketByName(t *testing.T) {
 		require.NoError(t, err)
 		s.await(ours)
 		s.leftCleanly(ours, 65*second)
-		s.soonAfter(s.at(journal.Drained, theirs.Instance), s.completed(theirs), 2*minute) // from memory, as when S3 is down
+		s.onlyKeptAlive(theirs) // as when S3 is down
 		for key, body := range s.Cloud.Objects("") {
 			assert.NotContains(t, key+string(body), theirs.Instance)
 		}

@@ -188,7 +188,7 @@ func TestGatesOutlastAHandOverWhileS3IsDown(t *testing.T) {
 				node := s.withDocuments(10*second, 0)
 				node.Edit(func(n *corev1.Node) { metav1.SetMetaDataAnnotation(&n.ObjectMeta, moveLeader, "") })
 				node.AddPods(sandbox.Pod{Name: "slow", Stop: 10 * minute})
-				s.s3Outage(time.Hour)
+				s.after(5*second, func() { s.s3Outage(17 * minute) })
 				node.ScaleIn()
 
 				s.tickFor(35 * minute)

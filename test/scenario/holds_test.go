@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -15,8 +16,7 @@ import (
 // holdFor is `offramp hold --for`, and returns the hold's end.
 func (s *stage) holdFor(target string, d time.Duration) time.Time {
 	until := time.Now().Add(d).UTC().Truncate(second)
-	s.hold(target)
-	s.Cloud.PutObject("holds/"+target+".until-"+until.Format("20060102T150405Z"), []byte("{}"))
+	s.Cloud.PutObject("holds/"+target, fmt.Appendf(nil, `{"version":1,"until":%q}`, until.Format(time.RFC3339)))
 	return until
 }
 

@@ -29,7 +29,7 @@ func TestTheRoleHasNoActionThatNothingUses(t *testing.T) {
 	t.Parallel()
 	// Lambda itself uses these, for the log and for events that failed.
 	used := []string{"logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage"}
-	for _, story := range []func(*stage){behindBothKindsOfBalancer, throughAnotherRole, behindGates, withBothDestinations, replacedOnANotice} {
+	for _, story := range []func(*stage){behindBothKindsOfBalancer, throughAnotherRole, behindGates, withBothDestinations, replacedOnANotice, foundWithoutItsEvent} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newStage(t, sandbox.Options{})
 			story(s)
@@ -58,6 +58,13 @@ func replacedOnANotice(s *stage) {
 	node := s.AddNode()
 	s.deliver(node.Rebalance())
 	assert.Len(s.t, s.Journal.Find(journal.Replaced, node.Instance), 1)
+}
+
+func foundWithoutItsEvent(s *stage) {
+	node := s.AddNode()
+	node.AddPods(sandbox.Pod{Name: "slow", Stop: 3 * minute})
+	node.ScaleIn()
+	s.ended(s.await(node)[0], report.Drain, report.Done)
 }
 
 func throughAnotherRole(s *stage) {

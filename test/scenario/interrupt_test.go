@@ -272,7 +272,7 @@ func (tl *telling) serve(ctx context.Context, p *process, call request) (handler
 	return joined(response, successor), errors.Join(err, successorErr)
 }
 
-// joined is the response of an invocation, with the departures that its successor ended.
+// joined is the response of an invocation, with the departures and launches that its successor ended.
 // Those that a crashed worker had ended are kept: its log has their reports.
 func joined(first, successor handler.Response) handler.Response {
 	if first.BatchItemFailures != nil {
@@ -284,6 +284,7 @@ func joined(first, successor handler.Response) handler.Response {
 		}
 		first.Queued = slices.DeleteFunc(first.Queued, func(instance string) bool { return instance == r.Instance })
 	}
+	first.Launches = append(first.Launches, successor.Launches...)
 	return first
 }
 

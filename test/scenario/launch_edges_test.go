@@ -210,15 +210,31 @@ func TestALaunchWithAPermissionMissing(t *testing.T) {
 }
 
 func TestALaunchThatTheRoleMayNotActOnEndsByItsHooksDefault(t *testing.T) {
-	for action, after := range map[string]time.Duration{"RecordLifecycleActionHeartbeat": 3 * minute, "CompleteLifecycleAction": 17 * minute} {
+	for action, tc := range map[string]struct {
+		// endsBy is when the hook has timed out, and forgottenBy when the bucket has nothing of the launch any more.
+		endsBy, forgottenBy time.Duration
+		invocationFails     bool
+	}{
+		"RecordLifecycleActionHeartbeat": {4 * minute, 13 * minute, true},
+		"CompleteLifecycleAction":        {18 * minute, 19 * minute, false},
+	} {
 		t.Run(action, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.withLaunchHook(nil)
 				s.deny(action)
-				node := s.scaleOut(sandbox.Launch{})
-				s.tickFor(after + 2*minute)
+				node, event := s.ScaleOut(sandbox.Launch{})
+				s.invocations.Go(func() {
+					_, err := s.invoke(event)
+					assert.Equal(t, tc.invocationFails, err != nil, err)
+				})
+
+				s.tickFor(tc.endsBy)
+
 				assert.Equal(t, "InService", s.Cloud.State(node.Instance))
 				assert.Contains(t, s.log.String(), action)
+
+				s.tickFor(tc.forgottenBy - tc.endsBy)
+
 				assert.Zero(t, s.running.Load())
 				assert.Empty(t, s.Cloud.Objects("active/"))
 			})
@@ -242,16 +258,21 @@ func TestALaunchOutlastsAServiceThatHangs(t *testing.T) {
 	}
 }
 
-func TestALongLaunchHasABoundWhileTheBucketStaysDown(t *testing.T) {
-	virtual(t, func(_ *testing.T, s *stage) {
-		s.withLaunchHook(nil)
-		s.set("LAUNCH_TIMEOUT=20m")
-		s.s3Outage(time.Hour)
-		old := s.scaleOut(neverJoins)
-		s.tickFor(14 * minute)
-		young := s.scaleOut(sandbox.Launch{Joins: 4 * minute})
-		s.tickFor(6 * minute)
-		s.launchEnded(old, "CONTINUE", 14*minute, 2*minute)
-		s.launchEnded(young, "CONTINUE", 4*minute+settling, 30*second)
+func TestALaunchThatBeginsInAnOutageOfS3WaitsForItsEnd(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		c.withLaunchHook(nil)
+		c.set("LAUNCH_TIMEOUT=4m")
+		c.s3Outage(9*minute + 30*second)
+		good, goodEvent := c.ScaleOut(sandbox.Launch{Joins: 2 * minute})
+		bad, badEvent := c.ScaleOut(neverJoins)
+
+		_, err := c.invoke(snsBatch(goodEvent, badEvent))
+		time.Sleep(time.Until(c.began.Add(minute)))
+		c.tickFor(15 * minute)
+
+		require.ErrorContains(t, err, "s3://offramp-state/active/")
+		c.launchEnded(good, "CONTINUE", 10*minute+settling, noticing)
+		c.launchEnded(bad, "ABANDON", 14*minute, noticing)
+		c.raises("StuckInstanceAlarm", "LaunchTimeoutAlarm")
 	})
 }

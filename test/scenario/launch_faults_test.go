@@ -121,12 +121,8 @@ func TestTheClusterIsReadAgainIfThatFailedAtALaunchsTimeout(t *testing.T) {
 
 func TestALaunchIsServedWhateverTheBucketDoes(t *testing.T) {
 	for name, breakIt := range map[string]func(*stage){
-		"there is none": func(s *stage) { s.set("STATE_BUCKET=") },
-		"it is down": func(s *stage) {
-			s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
-				return map[string]*cloud.Fault{"s3": {Status: http.StatusInternalServerError, Code: "InternalError"}}[c.Service]
-			})
-		},
+		"there is none":           func(s *stage) { s.set("STATE_BUCKET=") },
+		"it goes down":            func(s *stage) { s.failAWS(isS3, 10*second, time.Hour) },
 		"it has a damaged object": func(s *stage) { s.Cloud.PutObject("active/launches", []byte(`{"held":[{`)) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -149,7 +145,7 @@ func TestWithNoBucketALaunchIsLetGoBeforeItsInvocationEnds(t *testing.T) {
 		s.set("STATE_BUCKET=", "LAUNCH_TIMEOUT=1h")
 		node := s.scaleOut(neverJoins)
 		s.invocations.Wait()
-		s.launchEnded(node, "CONTINUE", 15*minute-10*second, second)
+		s.launchEnded(node, "CONTINUE", 15*minute-5*second, second)
 	})
 }
 

@@ -202,7 +202,7 @@ func TestTheTemplateWatchesTheMetricsOfTheCode(t *testing.T) {
 		}
 		assert.Contains(t, string(manual), "\n## "+strings.TrimPrefix(a.Name, "${AWS::StackName}-")+"\n")
 	}
-	assert.Equal(t, 8, alarms)
+	assert.Equal(t, 9, alarms)
 
 	var dashboard struct {
 		Widgets []struct{ Properties struct{ Metrics [][]string } }
@@ -357,6 +357,49 @@ func TestHooksThatCannotBeReadCountAsNeitherThereNorMissing(t *testing.T) {
 
 		assert.Empty(t, c.values(metrics.GroupsWithoutHook))
 		assert.Equal(t, 1, c.log.Lines("could not look for groups without the hook"))
+	})
+}
+
+func TestAnOutageOfS3RaisesTheAlarmOfAStuckInstanceOnlyIfOneWaits(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		node := c.ordinary()
+		c.s3Outage(11*minute + 30*second)
+		c.tickFor(6 * minute)
+		c.raises()
+
+		c.sendWithRetries(node.ScaleIn())
+		c.tickFor(6 * minute)
+
+		assert.Equal(t, 9*minute, c.raises("StuckInstanceAlarm")["StuckInstanceAlarm"])
+		assert.Equal(t, 1.0, slices.Max(c.values(metrics.InstancesStuck, "Cause", "BucketFails")))
+		c.onlyKeptAlive(node)
+
+		inTheOutage := len(c.values(metrics.InstancesStuck))
+		c.tickFor(3 * minute)
+
+		assert.Len(t, c.values(metrics.InstancesStuck), inTheOutage, "the alarm clears")
+		c.leftCleanly(node, 7*minute+5*second)
+	})
+}
+
+func TestADepartureThatKeepsCrashingRaisesTheAlarmOfAStuckInstance(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		node := c.ordinary()
+		node.ScaleIn()
+		c.putRecord(node, "", `"admitted":"2000-01-01T00:00:00Z","starts":5,`)
+
+		c.tickFor(20 * minute)
+
+		assert.Equal(t, 3*minute, c.raises("StuckInstanceAlarm")["StuckInstanceAlarm"])
+		assert.Equal(t, 1.0, slices.Max(c.values(metrics.InstancesStuck, "Cause", "KeepsCrashing")))
+		c.onlyKeptAlive(node)
+		c.warned(*c.stored(node), "set aside")
+
+		c.Cloud.CompleteAs(node.Instance, sandbox.Hook)
+		c.tickFor(3 * minute)
+
+		assert.Empty(t, c.Cloud.Objects("active/"))
+		assert.Len(t, c.Cloud.Objects("history/"), 1)
 	})
 }
 

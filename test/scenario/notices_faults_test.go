@@ -2,6 +2,8 @@ package scenario
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"testing"
 	"time"
 
@@ -89,25 +91,25 @@ func TestAReplacedInstanceThatIsBackBeforeTheNextTickKeepsNoOtherWaiting(t *test
 }
 
 func TestDamagedNoticesKeepNoLaterOneFromBeingServed(t *testing.T) {
-	for name, c := range map[string]struct {
-		body   string
-		served bool
-	}{
-		"cut short":         {`{"version":1,"entries":{"i-`, true},
-		"of the wrong type": {`{"version":1,"entries":[]}`, true},
-		"a later release's": {`{"version":2,"entries":[]}`, false},
+	const own, earlier = "active/" + sampleInstance + ".notices", "notices/all.json"
+	for name, c := range map[string]struct{ key, body string }{
+		"cut short":                               {own, `{"version":1,"notices":{"no`},
+		"a later release's":                       {own, `{"version":2,"notices":[]}`},
+		"an earlier release's, cut short":         {earlier, `{"version":1,"entries":{"i-`},
+		"an earlier release's, of the wrong type": {earlier, `{"version":1,"entries":[]}`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.set("REBALANCE=cordon")
-				node := s.AddNode()
-				s.Cloud.PutObject("notices/all.json", []byte(c.body))
+				node := s.AddNode(sandbox.NodeSpec{Instance: sampleInstance})
+				s.Cloud.PutObject(c.key, []byte(c.body))
 
 				s.deliver(node.Rebalance())
 
-				assert.Equal(t, c.served, node.Get().Spec.Unschedulable)
-				assert.Equal(t, c.served, string(s.Cloud.Objects("notices/")["notices/all.json"]) != c.body)
-				assert.Contains(t, s.log.String(), "notices/all.json")
+				assert.True(t, node.Get().Spec.Unschedulable)
+				assert.NotEqual(t, c.body, string(s.Cloud.Objects(c.key)[c.key]))
+				assert.Contains(t, slices.Collect(maps.Values(s.Cloud.Objects("active/"))), []byte(c.body), "it is kept under another name")
+				assert.NotZero(t, s.warnings(c.key))
 			})
 		})
 	}

@@ -125,7 +125,7 @@ func TestAChangeThatIsCalledOffStaysSoWhenItsAnnouncementComesLate(t *testing.T)
 		s.tickFor(time.Hour)
 		time.Sleep(25 * time.Hour)
 		s.tickFor(2 * minute)
-		assert.Empty(t, s.Cloud.Objects("notices/"))
+		assert.Empty(t, s.Cloud.Objects("active/"))
 	})
 }
 
@@ -202,7 +202,7 @@ func TestANoticeHasTheInstanceReplacedOnceThroughTheHook(t *testing.T) {
 		require.Len(t, replaced, 1)
 		assert.Equal(t, "ShouldDecrementDesiredCapacity=false", replaced[0].Detail)
 		assert.Less(t, s.at(journal.PodGone, "web"), s.completed(node))
-		assert.Empty(t, s.Cloud.Objects("notices/"))
+		assert.Empty(t, s.Cloud.Objects("active/"))
 	})
 }
 

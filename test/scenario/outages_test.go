@@ -1,13 +1,23 @@
 package scenario
 
 import (
+	"bytes"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/offramp/offramp/handler"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
@@ -28,7 +38,7 @@ func TestADepartureOutlastsAnAPIThatHangs(t *testing.T) {
 		{"eks", 0, 4 * minute, 6 * minute},
 		{sandbox.Kubernetes, 0, 4 * minute, 6 * minute},
 		{sandbox.Kubernetes, 5 * second, 4 * minute, 5 * minute},
-		{"s3", 0, time.Hour, 5 * minute}, // a tick, 2 minutes for a hold to show, and PURGE_TIMEOUT
+		{"s3", 0, 10 * minute, 11*minute + 5*second}, // it begins when the outage has ended
 		{"s3", 5 * second, time.Hour, 140 * second},
 	} {
 		t.Run(fmt.Sprintf("%s from %s to %s", tc.service, tc.from, tc.to), func(t *testing.T) {
@@ -105,31 +115,97 @@ func TestAWorkerThatHasNeverReadS3WaitsForAHoldToShow(t *testing.T) {
 	})
 }
 
-func TestABlockedPodIsForcedOnTimeWhileS3IsDown(t *testing.T) {
-	for name, tc := range map[string]struct {
-		from time.Duration
-		// late is how long the departure may wait to begin.
-		late    time.Duration
-		workers int32
-	}{
-		"from the start": {0, 80 * second, 1},
-		"from mid-drain": {5*minute + 30*second, 0, 1},
-		// The worker has had no time to put its claim on the Node.
-		"from just before a tick": {5*minute - 100*time.Millisecond, 0, 2},
+func TestABlockedPodKeepsItsClockThroughAnOutageOfS3(t *testing.T) {
+	for name, tc := range map[string]struct{ from, to, timeout, forced time.Duration }{
+		"its leader forces it in the outage":     {5*minute + 30*second, 40 * minute, 10 * minute, 9 * minute},
+		"the outage begins just before a tick":   {5*minute - 100*time.Millisecond, 40 * minute, 10 * minute, 9 * minute},
+		"the outage spans a hand-over":           {5*minute + 30*second, 16*minute + 30*second, 20 * minute, 19 * minute},
+		"its time runs out while nobody leads":   {5*minute + 30*second, 24*minute + 30*second, 20 * minute, 25*minute + longestHandOver},
+		"its clock starts only after the outage": {0, 9*minute + 30*second, 10 * minute, 19 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				node := s.blocked(minute)
-				s.set("DRAIN_TIMEOUT=20m", "ROUTE_PURGE_DOCUMENT=")
-				s.after(tc.from, func() { s.s3Outage(40 * minute) })
-				s.after(12*minute+45*second, func() { assert.LessOrEqual(t, s.running.Load(), tc.workers, "workers at once") })
-				time.Sleep(time.Millisecond)
+				s.set("ROUTE_PURGE_DOCUMENT=")
+				s.drainTimeout(tc.timeout)
+				s.failAWS(isS3, tc.from, tc.to)
+				s.after(8*minute+45*second, func() { assert.LessOrEqual(t, s.running.Load(), int32(1), "invocations at once") })
 
 				s.sendWithRetries(node.ScaleIn())
 				s.await(node)
 
-				s.soonAfter(19*minute, s.at(journal.Deleted, "db"), tc.late+2*second)
+				s.soonAfter(tc.forced, s.at(journal.Deleted, "db"), 2*second)
 				s.soonAfter(s.at(journal.PodGone, "db"), s.completed(node), 15*second)
+			})
+		})
+	}
+}
+
+func TestADrainUnderWayPicksUpARotatedSecret(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.Cloud.PutSecret("kubeconfig", sandbox.Kubeconfig(s.Server, s.CA))
+		s.set("KUBECONFIG_SECRET=kubeconfig")
+		node := s.blocked(30 * second)
+		var version, refusals atomic.Int32
+		s.editOptions = func(o *handler.Options) {
+			toSandbox := o.KubeTransport
+			// A transport is made for each reading of the secret, so it stands for the credentials that were read.
+			o.KubeTransport = func(next http.RoundTripper) http.RoundTripper {
+				next, read := toSandbox(next), version.Load()
+				return roundTrip(func(req *http.Request) (*http.Response, error) {
+					if read == version.Load() {
+						return next.RoundTrip(req)
+					}
+					refusals.Add(1)
+					refusal := httptest.NewRecorder()
+					apiserver.WriteError(refusal, apierrors.NewUnauthorized("Unauthorized"))
+					return refusal.Result(), nil
+				})
+			}
+		}
+		s.after(minute, func() { version.Add(1) })
+		s.after(2*minute, func() { s.deleteBudget("db-budget") })
+
+		s.ended(s.depart(node), report.Drain, report.Done, "evicted 1 pod")
+
+		s.soonAfter(2*minute, s.at(journal.Evicted, "db"), 2*second)
+		assert.True(t, refusals.Load() > 0 || s.interrupted(handOver, crash), "the old credentials were never used")
+	})
+}
+
+// delayWhen makes the requests that match take so long, unless they time out first.
+func (s *stage) delayWhen(d time.Duration, match func(*http.Request) bool) {
+	s.HangWhen(func(req *http.Request) bool { return match(req) && !retry.Sleep(req.Context(), d) })
+}
+
+// searchesByTag reports whether a request asks Auto Scaling for the groups that have a tag.
+func searchesByTag(req *http.Request) bool {
+	if sandbox.ServiceOf(req) != "autoscaling" {
+		return false
+	}
+	body, _ := io.ReadAll(req.Body)
+	req.Body = io.NopCloser(bytes.NewReader(body))
+	return bytes.Contains(body, []byte("Filters."))
+}
+
+// In a large account the search is slow. A request times out after 10 s, so the slower one never gets its answer.
+func TestASlowSearchForGroupsCostsNoHook(t *testing.T) {
+	for _, takes := range []time.Duration{8 * second, 11 * second} {
+		t.Run(takes.String(), func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.ordinary()
+				var searched atomic.Bool
+				s.delayWhen(takes, func(req *http.Request) bool {
+					isSearch := searchesByTag(req)
+					searched.CompareAndSwap(false, isSearch)
+					return isSearch
+				})
+
+				s.depart(node)
+
+				assert.True(t, searched.Load())
+				s.soonAfter(0, s.at(journal.PodStopping, "web"), 6*second)
+				s.leftCleanly(node, 70*second)
 			})
 		})
 	}

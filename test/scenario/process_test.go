@@ -32,7 +32,22 @@ type process struct {
 }
 
 // function starts a process with the stage's settings, and any others.
-func (s *stage) function(settings ...string) *process {
+func (s *stage) function(settings ...string) *process { return s.newProcess(s.editOptions, settings) }
+
+// functionBehind starts a process whose requests to AWS, and those of no other process, pass through a filter.
+func (s *stage) functionBehind(filter func(req *http.Request, next aws.HTTPClient) (*http.Response, error)) *process {
+	return s.newProcess(func(o *handler.Options) {
+		next := o.AWS.HTTPClient
+		o.AWS.HTTPClient = roundTrip(func(req *http.Request) (*http.Response, error) { return filter(req, next) })
+	}, nil)
+}
+
+type roundTrip func(*http.Request) (*http.Response, error)
+
+func (f roundTrip) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+func (f roundTrip) Do(req *http.Request) (*http.Response, error)        { return f(req) }
+
+func (s *stage) newProcess(edit func(*handler.Options), settings []string) *process {
 	p := &process{stage: s, settings: settings}
 	options := s.HandlerOptions(sandbox.Process{
 		Settings: slices.Concat(s.settings, settings),
@@ -40,6 +55,9 @@ func (s *stage) function(settings ...string) *process {
 	})
 	if s.metrics != nil {
 		options.Metrics = output{p, s.metrics}
+	}
+	if edit != nil {
+		edit(&options)
 	}
 	options.AWS.HTTPClient = awsClient{p, options.AWS.HTTPClient}
 	options.WebhookTransport = kubeTransport{p, options.WebhookTransport}

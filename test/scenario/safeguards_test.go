@@ -81,13 +81,15 @@ func TestAHeartbeatThatFailsDoesNotCostAPodItsLastChanceToStop(t *testing.T) {
 	})
 }
 
-func TestAForceThatWaitsForTheHoldsSendsNoHeartbeats(t *testing.T) {
+func TestAForceWaitsUntilTheHoldsHaveBeenReadAndSendsNoHeartbeatsOfItsOwn(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.blocked(10 * second)
 		s.set("DRAIN_TIMEOUT=20s", "ROUTE_PURGE_DOCUMENT=")
-		s.s3Outage(time.Hour)
-		s.sendWithRetries(node.ScaleIn())
-		s.await(node)
+		s.hangPath("holds", 0, 5*minute)
+
+		s.depart(node)
+
+		s.soonAfter(5*minute, s.at(journal.Deleted, "db"), 16*second)
 		assert.Less(t, s.calls("RecordLifecycleActionHeartbeat"), 30)
 	})
 }

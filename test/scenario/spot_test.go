@@ -1,12 +1,18 @@
 package scenario
 
 import (
+	"bytes"
+	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
@@ -116,6 +122,94 @@ func TestASpotWarningDoesNotWaitForATick(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestASpotWarningGetsEveryPodItsSIGTERMWhateverElseFails(t *testing.T) {
+	throttle := func(s *stage, match func(cloud.Call) bool) {
+		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			if match(c) {
+				return cloud.Throttle(c)
+			}
+			return nil
+		})
+	}
+	isAutoScaling := func(c cloud.Call) bool { return c.Service == "autoscaling" }
+	isListing := func(c cloud.Call) bool { return c.Action == "ListObjectsV2" }
+	readsServices := func(req *http.Request) bool { return req.URL.Path == "/api/v1/services" }
+	for name, tc := range map[string]struct {
+		breakIt func(*stage)
+		within  time.Duration
+	}{
+		"Auto Scaling throttles":     {func(s *stage) { throttle(s, isAutoScaling) }, 7 * second},
+		"Auto Scaling is down":       {func(s *stage) { s.failAWS(isAutoScaling, 0, time.Hour) }, 7 * second},
+		"Auto Scaling hangs":         {func(s *stage) { s.Hang("autoscaling", 0, time.Hour) }, 7 * second},
+		"the list of Services hangs": {func(s *stage) { s.HangWhen(readsServices) }, 7 * second},
+		"the list of Services is slow": {func(s *stage) {
+			// Each page comes in time, and all of them together take longer than the instance lives.
+			for i := range 5000 {
+				service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("service-", i)}}
+				_, err := s.Core.Services("other").Create(s.t.Context(), service, metav1.CreateOptions{})
+				require.NoError(s.t, err)
+			}
+			s.delayWhen(13*second, readsServices)
+		}, 7 * second},
+		"the bucket can't be listed": {func(s *stage) { throttle(s, isListing) }, 7 * second},
+		"a leader is at work, and can't list the bucket": {func(s *stage) {
+			other := s.AddNode()
+			other.AddPods(sandbox.Pod{Name: "slow", Stop: 3 * minute})
+			s.send(other.ScaleIn())
+			time.Sleep(10 * second)
+			throttle(s, isListing)
+		}, 12 * second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.AddNode()
+				pods := []string{"web", "api", "queue"}
+				for _, pod := range pods {
+					node.AddPods(sandbox.Pod{Name: pod, Stop: 5 * second})
+				}
+				tc.breakIt(s)
+
+				warned := time.Now()
+				s.send(node.Interrupt())
+				s.tickFor(4 * minute)
+
+				for _, pod := range pods {
+					told := s.Journal.Find(journal.PodStopping, pod)
+					require.Len(t, told, 1, pod)
+					s.soonAfter(0, told[0].At.Sub(warned), tc.within)
+				}
+				assert.Empty(t, node.Running())
+			})
+		})
+	}
+}
+
+// Such a Node is parked, and its instance is in service and has no action, just like one that has come back from a warm pool.
+func TestATickThatCannotListTheBucketLeavesASpotNodeCordoned(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.withWarmPool() // so that each tick looks for instances that have come back
+		node := s.AddNode()
+		node.AddPods(sandbox.Pod{Name: "web", Stop: 80 * second})
+		s.send(bytes.Replace(node.Interrupt(), []byte(`"terminate"`), []byte(`"stop"`), 1))
+		time.Sleep(20 * second)
+		before := node.Get()
+		require.Contains(t, before.Labels, "offramp/parked")
+		tick := s.functionBehind(func(req *http.Request, next aws.HTTPClient) (*http.Response, error) {
+			if req.URL.Query().Has("list-type") {
+				return nil, errNoRoute
+			}
+			return next.Do(req)
+		})
+
+		_, err := tick.Handler.Handle(t.Context(), sandbox.Tick)
+
+		require.NoError(t, err)
+		assert.Equal(t, before, node.Get())
+		s.invocations.Wait()
+		assert.Len(t, s.Journal.Find(journal.Cordoned, ""), 1)
+	})
 }
 
 func TestAWarnedInstanceOfEKSAutoModeIsNotTakenForDead(t *testing.T) {

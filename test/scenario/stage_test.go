@@ -87,6 +87,8 @@ type stage struct {
 	denials  []string
 	// metrics is nil unless the story reads them.
 	metrics io.Writer
+	// editOptions, if set, changes the surroundings of every process.
+	editOptions func(*handler.Options)
 	// telling is nil unless the story is told with interruptions.
 	telling *telling
 

@@ -124,6 +124,7 @@ func TestADrainByHandCanBeUndone(t *testing.T) {
 				assert.False(t, web.Holds(node.Instance))
 				assert.Equal(t, "true", node.Get().Labels[corev1.LabelNodeExcludeBalancers])
 				assert.Equal(t, "InService", s.Cloud.State(node.Instance))
+				s.Until("the last Event", func() bool { return len(s.events(node, "Departed")) > 0 })
 				assert.Len(t, append(s.events(node, "Departing"), s.events(node, "Departed")...), 2)
 
 				removed, err := s.operator().Undo(t.Context(), node.Instance)

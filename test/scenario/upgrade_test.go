@@ -33,13 +33,13 @@ var scaleInV1 = time.Date(2000, time.January, 1, 0, 20, 0, 0, time.UTC)
 // nodesV1 are the nodes that have a record under active/ in bucketV1.
 type nodesV1 struct{ draining, unreachable, spot *sandbox.Node }
 
-// loadBucketV1 copies the fixture into the sandbox's bucket, through a replacer.
-func (s *stage) loadBucketV1(replacer *strings.Replacer) {
-	require.NoError(s.t, fs.WalkDir(bucketV1, ".", func(key string, entry fs.DirEntry, err error) error {
+// loadBucket copies a fixture into the sandbox's bucket, through a replacer.
+func (s *stage) loadBucket(bucket fs.FS, replacer *strings.Replacer) {
+	require.NoError(s.t, fs.WalkDir(bucket, ".", func(key string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}
-		body, err := fs.ReadFile(bucketV1, key)
+		body, err := fs.ReadFile(bucket, key)
 		s.Cloud.PutObject(key, []byte(replacer.Replace(string(body))))
 		return err
 	}))
@@ -88,7 +88,7 @@ func (s *stage) upgradeFromV1() nodesV1 {
 
 	time.Sleep(50 * second)
 	// The records know pods by their UIDs, which the API server chooses.
-	s.loadBucketV1(strings.NewReplacer("uid-72", s.uid("ingress"), "uid-81", s.uid("cache"), "uid-82", s.uid("ledger")))
+	s.loadBucket(bucketV1, strings.NewReplacer("uid-72", s.uid("ingress"), "uid-81", s.uid("cache"), "uid-82", s.uid("ledger")))
 	s.send(sandbox.Tick)
 	return nodesV1{draining, unreachable, spot}
 }
@@ -186,7 +186,7 @@ func TestTheRecordsOfTheFirstReleaseReadWhole(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		s.withEveryRight()
 		time.Sleep(time.Until(scaleInV1.Add(time.Hour)))
-		s.loadBucketV1(strings.NewReplacer())
+		s.loadBucket(bucketV1, strings.NewReplacer())
 		bucket := store.New(*s.HandlerOptions(sandbox.Process{}).AWS, cloud.Bucket, sandbox.Cluster)
 
 		history, err := bucket.History(t.Context(), time.Time{}, "")
@@ -207,22 +207,24 @@ func TestTheRecordsOfTheFirstReleaseReadWhole(t *testing.T) {
 func TestAPlanOfTheFirstReleaseReadsWhole(t *testing.T) {
 	var plan report.Plan
 
-	require.NoError(t, json.Unmarshal(objectV1(t, "plans/*"), &plan))
+	require.NoError(t, json.Unmarshal(objectIn(t, bucketV1, "plans/*"), &plan))
 
 	assert.Subset(t, rewritten(t, plan), storedV1(t, "plans/*"))
 }
 
-// objectV1 returns the one object of bucketV1 whose key matches.
-func objectV1(t *testing.T, pattern string) []byte {
-	keys, err := fs.Glob(bucketV1, pattern)
+// objectIn returns the one object of a fixture whose key matches.
+func objectIn(t *testing.T, bucket fs.FS, pattern string) []byte {
+	keys, err := fs.Glob(bucket, pattern)
 	require.NoError(t, err)
 	require.Len(t, keys, 1)
-	body, err := fs.ReadFile(bucketV1, keys[0])
+	body, err := fs.ReadFile(bucket, keys[0])
 	require.NoError(t, err)
 	return body
 }
 
-func storedV1(t *testing.T, pattern string) []string { return fields("", objectV1(t, pattern)) }
+func storedV1(t *testing.T, pattern string) []string {
+	return fields("", objectIn(t, bucketV1, pattern))
+}
 
 func rewritten[T any](t *testing.T, value T) []string {
 	body, err := json.Marshal(value)

@@ -201,7 +201,7 @@ func TestTwoWorkersAtOnceDoNoHarm(t *testing.T) {
 	})
 }
 
-func TestAnUnreadableRecordIsLeftWholeAndItsInstanceSeenThrough(t *testing.T) {
+func TestAnUnreadableRecordIsKeptWholeAndItsInstanceSeenThrough(t *testing.T) {
 	for name, body := range map[string]string{"newer": `{"version":2,"action":["of another shape"]}`, "damaged": `{"version":1,"act`, "empty": `{}`} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
@@ -212,7 +212,7 @@ func TestAnUnreadableRecordIsLeftWholeAndItsInstanceSeenThrough(t *testing.T) {
 
 				s.departAll(node, other)
 
-				assert.Equal(t, map[string][]byte{key: []byte(body)}, s.Cloud.Objects("active/"))
+				assert.Equal(t, movedAside(node, []byte(body)), s.Cloud.Objects("active/"))
 				s.soonAfter(0, s.completed(other), 2*second)
 				s.soonAfter(19*minute, s.at(journal.PodStopping, "db"), second)
 			})
@@ -271,19 +271,24 @@ func TestAnIdleTickMakesTwoCalls(t *testing.T) {
 	})
 }
 
-func TestWhileS3IsDownEventsCordonAndTicksWorkFromMemory(t *testing.T) {
+func TestADepartureThatBeginsInAnOutageOfS3IsCordonedAndWaitsForItsEnd(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
-		node := s.AddNode()
-		node.AddPods(sandbox.Pod{Name: "web", Stop: 5 * second})
-		s.set("ROUTE_PURGE_DOCUMENT=")
-		s.s3Outage(time.Hour)
+		node := s.ordinary()
+		s.s3Outage(20 * minute)
 
 		_, err := s.invoke(node.ScaleIn())
 
 		require.ErrorContains(t, err, "s3://offramp-state/active/")
 		assert.True(t, node.Get().Spec.Unschedulable)
-		s.never(journal.PodStopping, "")
+
+		s.tickFor(20 * minute)
+
+		s.onlyKeptAlive(node)
+
+		s.send(sandbox.Tick)
 		s.ended(s.await(node)[0], report.Drain, report.Done, "evicted 1 pod")
+
+		s.leftCleanly(node, 21*minute+20*second)
 	})
 }
 

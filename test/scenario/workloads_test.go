@@ -144,7 +144,7 @@ func TestNamespacesThatCannotBeRead(t *testing.T) {
 		"after a hand-over count as they were":       {minute, time.Hour, apierrors.NewServiceUnavailable("busy"), -1},
 		"after a hand-over, also if it is forbidden": {minute, time.Hour, forbid("list", "namespaces"), -1},
 		"for good are waited for two minutes":        {0, time.Hour, apierrors.NewServiceUnavailable("busy"), 17 * minute},
-		"under the first release's RBAC are no wait": {0, time.Hour, forbid("list", "namespaces"), 15 * minute},
+		"by the RBAC are waited for just as long":    {0, time.Hour, forbid("list", "namespaces"), 17 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(_ *testing.T, s *stage) {
@@ -272,6 +272,6 @@ func TestCheckNamesWhatTheFirstReleasesRBACLacks(t *testing.T) {
 			return nil
 		})
 
-		s.foundOnly(s.checked(nil), check.Warning, "may not list namespaces, so offramp's annotations on a namespace have no effect", "kubectl apply -f rbac.yaml")
+		s.foundOnly(s.checked(nil), check.Failed, "may not list namespaces", "kubectl apply -f rbac.yaml")
 	})
 }

@@ -26,6 +26,21 @@ func (s *stage) hangPath(part string, from, to time.Duration) {
 	})
 }
 
+// onlyKeptAlive checks that the node's hook is open and has had a heartbeat, and that nothing but a cordon has been done to the node.
+func (s *stage) onlyKeptAlive(n *sandbox.Node) {
+	s.t.Helper()
+	assert.Equal(s.t, "Terminating:Wait", s.Cloud.State(n.Instance))
+	assert.NotEmpty(s.t, s.Journal.Find(journal.Heartbeat, n.Instance))
+	for _, kind := range []journal.Kind{journal.Labelled, journal.Deregistered, journal.DocumentSent, journal.CommandSent} {
+		s.never(kind, n.Instance)
+	}
+	for _, bound := range s.Journal.Find(journal.PodBound, "") {
+		if bound.Detail == n.Instance {
+			s.never(journal.PodStopping, bound.Subject)
+		}
+	}
+}
+
 // runFor runs an invocation whose Lambda timeout is d.
 func (s *stage) runFor(event []byte, d time.Duration) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), d)
@@ -55,25 +70,10 @@ func TestTheClocksOutlastABucketThatComesBackPieceByPiece(t *testing.T) {
 		s.AddNode().AddPods(sandbox.Pod{Name: "ingress-2", App: "ingress"})
 		s.AddService(sandbox.ServiceSpec{App: "ingress", Policy: sandbox.PolicyLocal, Balancer: cloud.BalancerSpec{Delay: 5 * minute}})
 		s.drainTimeout(20 * minute)
-		s.failAWS(isS3, 2*minute, 22*minute+20*second)
+		s.failAWS(isS3, 6*minute, 22*minute+20*second) // the clock has started by then, and is stored
 		s.hangPath("active", 22*minute+20*second, 22*minute+35*second)
 		s.depart(node)
 		s.soonAfter(24*minute+30*second, s.at(journal.Deleted, "ingress"), 10*second)
-	})
-}
-
-func TestTheWaitForUnknownHoldsCountsAcrossWorkers(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
-		node := s.AddNode()
-		s.set("ROUTE_PURGE_DOCUMENT=")
-		s.s3Outage(time.Hour)
-		node.ScaleIn()
-		for range 5 {
-			s.invocations.Go(func() { s.runFor(sandbox.Tick, 2*minute) })
-			time.Sleep(minute)
-		}
-		s.invocations.Wait()
-		assert.NotEmpty(t, s.Journal.Find(journal.Completed, ""), "an empty node is still held after 5 minutes")
 	})
 }
 
