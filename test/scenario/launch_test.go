@@ -48,6 +48,9 @@ func (s *stage) launchEnded(n *sandbox.Node, result string, after, slack time.Du
 	began, ended := s.Journal.Find(journal.ScaledOut, n.Instance), s.Journal.Find(journal.LaunchCompleted, n.Instance)
 	require.Len(s.t, ended, len(began))
 	assert.Equal(s.t, result, ended[len(ended)-1].Detail)
+	if s.interrupted(handOver, crash) && result == "CONTINUE" {
+		slack += settling // a successor has to see for itself that the Node stays ready
+	}
 	s.soonAfter(after, ended[len(ended)-1].At.Sub(began[len(began)-1].At), slack)
 	s.never(journal.Expired, n.Instance)
 }

@@ -382,6 +382,19 @@ func TestAnOutageOfS3RaisesTheAlarmOfAStuckInstanceOnlyIfOneWaits(t *testing.T) 
 	})
 }
 
+func TestHoldsThatCannotBeReadRaiseTheAlarmOfAStuckInstance(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		node := c.AddNode()
+		c.hangPath("holds", 0, time.Hour)
+
+		c.send(node.ScaleIn())
+		c.tickFor(10 * minute)
+
+		assert.Equal(t, "Terminating:Wait", c.Cloud.State(node.Instance))
+		c.raises("StuckInstanceAlarm")
+	})
+}
+
 func TestADepartureThatKeepsCrashingRaisesTheAlarmOfAStuckInstance(t *testing.T) {
 	monitored(t, func(t *testing.T, c *cloudWatch) {
 		node := c.ordinary()

@@ -178,6 +178,14 @@ func (s *stage) delayWhen(d time.Duration, match func(*http.Request) bool) {
 	s.HangWhen(func(req *http.Request) bool { return match(req) && !retry.Sleep(req.Context(), d) })
 }
 
+// successorsSearch is how long a tick that takes over waits for a search that is slow or fails, before it leads.
+func (s *stage) successorsSearch() time.Duration {
+	if s.interrupted(handOver, crash) {
+		return 5 * second
+	}
+	return 0
+}
+
 // searchesByTag reports whether a request asks Auto Scaling for the groups that have a tag.
 func searchesByTag(req *http.Request) bool {
 	if sandbox.ServiceOf(req) != "autoscaling" {
@@ -204,8 +212,8 @@ func TestASlowSearchForGroupsCostsNoHook(t *testing.T) {
 				s.depart(node)
 
 				assert.True(t, searched.Load())
-				s.soonAfter(0, s.at(journal.PodStopping, "web"), 6*second)
-				s.leftCleanly(node, 70*second)
+				s.soonAfter(0, s.at(journal.PodStopping, "web"), 6*second+s.successorsSearch())
+				s.leftCleanly(node, 70*second+s.successorsSearch())
 			})
 		})
 	}

@@ -126,8 +126,9 @@ func TestASpotWarningDoesNotWaitForATick(t *testing.T) {
 
 func TestASpotWarningGetsEveryPodItsSIGTERMWhateverElseFails(t *testing.T) {
 	throttle := func(s *stage, match func(cloud.Call) bool) {
+		ends := time.Now().Add(150 * second) // the instance has died by then
 		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
-			if match(c) {
+			if match(c) && time.Now().Before(ends) {
 				return cloud.Throttle(c)
 			}
 			return nil
@@ -178,7 +179,7 @@ func TestASpotWarningGetsEveryPodItsSIGTERMWhateverElseFails(t *testing.T) {
 				for _, pod := range pods {
 					told := s.Journal.Find(journal.PodStopping, pod)
 					require.Len(t, told, 1, pod)
-					s.soonAfter(0, told[0].At.Sub(warned), tc.within)
+					s.soonAfter(0, told[0].At.Sub(warned), tc.within+s.successorsSearch())
 				}
 				assert.Empty(t, node.Running())
 			})

@@ -110,7 +110,11 @@ func TestATickWaitsOutADeadWorkersLease(t *testing.T) {
 
 		require.NoError(t, err)
 		assert.Len(t, response.Departures, 1)
-		s.soonAfter(30*second, s.completed(node), 3*second)
+		slack := 3 * second
+		if s.interrupted(crash) {
+			slack += 2 * minute // after a second crash in a row, a departure starts at a random time
+		}
+		s.soonAfter(30*second, s.completed(node), slack)
 	})
 }
 
