@@ -1067,6 +1067,10 @@ Resources:
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Seconds since a block moved", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
               ["offramp", "SecondsStalled", "Cluster", "${ClusterName}"]
             ]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Instances stuck", "region": "${AWS::Region}", "stat": "Maximum", "period": 60, "metrics": [
+              ["offramp", "InstancesStuck", "Cluster", "${ClusterName}", "Cause", "BucketFails"],
+              ["offramp", "InstancesStuck", "Cluster", "${ClusterName}", "Cause", "KeepsCrashing"]
+            ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Routes purged", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [
               ["offramp", "RoutesPurged", "Cluster", "${ClusterName}"]
             ]}},

@@ -10,6 +10,7 @@ locals {
     { title = "Pods blocked", width = 8, stat = "Maximum", period = 60, metrics = [["PodsBlocked"]] },
     { title = "Seconds left for a blocked pod", width = 8, stat = "Minimum", period = 60, metrics = [["SecondsLeft"]] },
     { title = "Seconds since a block moved", width = 8, stat = "Maximum", period = 60, metrics = [["SecondsStalled"]] },
+    { title = "Instances stuck", width = 8, stat = "Maximum", period = 60, metrics = [for cause in ["BucketFails", "KeepsCrashing"] : ["InstancesStuck", "Cause", cause]] },
     { title = "Routes purged", width = 8, stat = "Sum", period = 300, metrics = [["RoutesPurged"]] },
     { title = "Seconds a launch, at most", width = 8, stat = "Maximum", period = 300, metrics = [for result in ["CONTINUE", "ABANDON"] : ["LaunchSeconds", "Result", result]] },
     { title = "Launches that timed out", width = 8, stat = "Sum", period = 300, metrics = [for cause in local.causes : ["LaunchTimeouts", "Cause", cause]] },

@@ -16,7 +16,10 @@ const gaugeInterval = time.Minute
 func (l *leader) gauge(entries []*entry) (measured bool) {
 	unstored, setAside, blocked := 0, 0, 0
 	for _, e := range entries {
-		if r := e.current(); r.Phase() != record.PhaseAdmit && e.storedETag() == "" && time.Since(r.Admitted) > readTimeout {
+		r := e.current()
+		// Until the holds have been read, no hook is completed.
+		waits := e.storedETag() == "" || r.Kind() == record.KindTerminate && l.holds.lastKnown() == nil
+		if waits && r.Phase() != record.PhaseAdmit && time.Since(r.Admitted) > readTimeout {
 			unstored++
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
@@ -182,10 +181,11 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 	case l.described.ID == "" && l.describeErr != nil && now.cause != "": // its address may lead to a Node, and a tag may exempt it
 		now = now.failing(fmt.Errorf("%s, and EC2 has not described the instance: %w", now.reason, l.describeErr))
 	}
-	if failed := l.Cluster.lastFailure(); failed.Sub(r.Launch.ClusterFailed) > failureResolution {
-		r.Launch = &record.Launch{Deadline: r.Launch.Deadline, OnTimeout: r.Launch.OnTimeout, ClusterFailed: failed.UTC()}
+	if failed := l.Cluster.lastFailure(); failed.After(r.Launch.ClusterFailed) {
+		// It is stored as later than it was, so that a successor never abandons the launch early.
+		r.Launch = &record.Launch{Deadline: r.Launch.Deadline, OnTimeout: r.Launch.OnTimeout, ClusterFailed: failed.Add(failureResolution).UTC()}
 	}
-	l.seen.clusterFailed = change.Latest(l.Cluster.lastFailure(), r.Launch.ClusterFailed)
+	l.seen.clusterFailed = r.Launch.ClusterFailed
 
 	if now.cause != l.seen.cause && !slices.Contains([]Cause{"", unread, ignored, stopped}, now.cause) {
 		r.Report.Node = now.node
