@@ -221,7 +221,7 @@ Parameters:
     AllowedValues: [all, cluster]
   MemorySize:
     Type: Number
-    Description: The function's memory in MB, which also sets its share of a CPU. 400 departures run at once in each 1,024 MB, and the others wait their turn.
+    Description: The function's memory in MB, which also sets its share of a CPU.
     Default: 1024
     MinValue: 256
     MaxValue: 10240

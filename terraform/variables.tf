@@ -156,7 +156,7 @@ variable "architecture" {
 }
 
 variable "memory_size" {
-  description = "The function's memory in MB, which also sets its share of a CPU. 400 departures run at once in each 1,024 MB."
+  description = "The function's memory in MB, which also sets its share of a CPU."
   type        = number
   default     = 1024
   nullable    = false

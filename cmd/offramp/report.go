@@ -140,7 +140,7 @@ func (o reportOptions) stored(cmd *cobra.Command, g *globals, args []string) (de
 		})
 	})
 	if len(underway) > 0 && !activity.Working {
-		warn(cmd.ErrOrStderr(), "no worker is running, so what is drawn of the departures under way is stale")
+		warn(cmd.ErrOrStderr(), "no leader is running, so what is drawn of the departures under way is stale")
 	}
 	return departures{d.settings.ClusterName, reportsOf(append(past.records, underway...)), past.plans}, err
 }

@@ -24,7 +24,7 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	}
 	p.add(0, fmt.Sprintf("%s (%s) began at %s", d.Instance, cmp.Or(d.Node, noNode), moment(d.Admitted, v.now)))
 	if d.Closed {
-		p.add(1, "OVER: its hook has been completed or has timed out. The worker closes the record at its next heartbeat.")
+		p.add(1, "OVER: its hook has been completed or has timed out. The leader closes the record at its next heartbeat.")
 		return p
 	}
 	if d.SetAside {
@@ -38,9 +38,9 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	case d.Held && inForce:
 		p.add(1, "HELD: no pod is forced, and the hook is not completed")
 	case d.Held:
-		p.add(1, "HELD: the worker has yet to see that the hold has ended")
+		p.add(1, "HELD: the leader has yet to see that the hold has ended")
 	case inForce:
-		p.add(1, "the worker has yet to see the hold")
+		p.add(1, "the leader has yet to see the hold")
 	}
 	if d.Waiting {
 		limit := report.Count(d.MaxDrains, "node")

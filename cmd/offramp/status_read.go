@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// groupsMaxAge keeps a watch from using up Auto Scaling's rate limit, which the worker needs.
+	// groupsMaxAge keeps a watch from using up Auto Scaling's rate limit, which the leader needs.
 	groupsMaxAge  = 10 * time.Second
 	groupsTimeout = 3 * time.Second
 )
@@ -27,12 +27,12 @@ type snapshot struct {
 	Cluster    string     `json:"cluster"`
 	Region     string     `json:"region"`
 	Departures []standing `json:"departures"`
-	// Queued are the instances whose events the worker has yet to admit.
+	// Queued are the instances whose events the leader has yet to admit.
 	Queued     []string    `json:"queued,omitempty"`
 	Holds      []string    `json:"holds,omitempty"`
 	HoldTimes  store.Holds `json:"hold_times,omitempty"`
 	Unreadable []string    `json:"unreadable,omitempty"`
-	// Stale means that no worker keeps the records up to date, or that Error has kept them from being read.
+	// Stale means that no leader keeps the records up to date, or that Error has kept them from being read.
 	// StaleSince is when they were last known to be, if that is known.
 	Stale      bool      `json:"stale"`
 	StaleSince time.Time `json:"stale_since,omitzero"`
@@ -75,19 +75,13 @@ type standing struct {
 func standingOf(r record.Record) standing {
 	d := standing{Report: r.Report.Shown(), Admitted: r.Admitted, Expires: r.Expires, Interrupted: r.Action.Interrupted, Held: r.Held}
 	switch {
-	case isSetAside(r):
+	case r.SetAside:
 		d.SetAside = true
 	case r.AwaitsDrainSlot():
 		d.Waiting = true
 		d.MaxDrains = r.Policy.MaxDrains
 	}
 	return d
-}
-
-// isSetAside goes by the leader's warning, which is all that the record has of it. A Spot instance runs in any case.
-func isSetAside(r record.Record) bool {
-	saysSo := func(warning string) bool { return strings.Contains(warning, "has been set aside") }
-	return r.Kind() == record.KindTerminate && slices.ContainsFunc(r.Report.Warnings, saysSo)
 }
 
 // statusReader reads one deployment's status, again and again.
@@ -136,7 +130,7 @@ func (r *statusReader) readAfresh(ctx context.Context) (s snapshot, err error) {
 	if err := r.readRecords(ctx, &s); err != nil || before.Working || len(s.Departures)+len(s.Queued) == 0 {
 		return s, err
 	}
-	// A worker may have started since.
+	// A leader may have started since.
 	after, err := r.bucket.Activity(ctx)
 	if s.Stale = !after.Working; s.Stale {
 		s.StaleSince = after.LastSeen
@@ -177,7 +171,7 @@ func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 	return nil
 }
 
-// isClosed asks Auto Scaling, since the worker learns of it only at its next heartbeat. Without an answer, the record stands.
+// isClosed asks Auto Scaling, since the leader learns of it only at its next heartbeat. Without an answer, the record stands.
 func (r *statusReader) isClosed(ctx context.Context, rec record.Record) bool {
 	if rec.Finished() || rec.Action.Group == "" || !rec.Action.Interrupted.IsZero() {
 		return false

@@ -86,17 +86,17 @@ func TestStatusMarksWhatIsStale(t *testing.T) {
 	stop()
 
 	got := offramp(t, "status").stdout
-	assert.Contains(t, got, "STALE: no worker is running")
+	assert.Contains(t, got, "STALE: no leader is running")
 	assert.NotContains(t, got, "will be forced")
-	assert.Contains(t, offramp(t, "report").stderr, "no worker is running")
+	assert.Contains(t, offramp(t, "report").stderr, "no leader is running")
 
-	// A worker that is killed leaves its lease behind.
+	// A leader that is killed leaves its lease behind.
 	w.Cloud.PutObject("lease.json", lease)
 	w.Cloud.Backdate("lease.json", 2*time.Minute)
 	w.Cloud.PutObject("active/i-0123456789abcdef0.event-1", []byte("{}"))
 	got = offramp(t, "status").stdout
-	assert.Regexp(t, `STALE since \S+ UTC \(2m\w* ago\): no worker`, got)
-	assert.Contains(t, got, "Waiting for the worker to admit them: i-0123456789abcdef0")
+	assert.Regexp(t, `STALE since \S+ UTC \(2m\w* ago\): no leader`, got)
+	assert.Contains(t, got, "Waiting for the leader to admit them: i-0123456789abcdef0")
 	assert.Contains(t, offramp(t, "status", "-o", "json").stdout, `"stale": true`)
 }
 

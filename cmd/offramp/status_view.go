@@ -92,14 +92,14 @@ func (v statusView) cluster(s snapshot) paragraph {
 	if s.Error != "" {
 		p.add(0, fmt.Sprintf("STALE%s: the bucket can't be read: %s", since, s.Error))
 	} else if s.Stale {
-		p.add(0, fmt.Sprintf("STALE%s: no worker is running, so nothing below is being done or kept up to date. The next tick should start one within a minute.", since))
+		p.add(0, fmt.Sprintf("STALE%s: no leader is running, so nothing below is being done or kept up to date. The next tick should start one within a minute.", since))
 		p.suggest(0, "If it doesn't", "offramp check"+s.flags)
 	}
 	for _, problem := range s.Unreadable {
 		p.add(0, "Warning: "+problem)
 	}
 	if len(s.Queued) > 0 {
-		p.add(0, "Waiting for the worker to admit them: "+report.List(s.Queued))
+		p.add(0, "Waiting for the leader to admit them: "+report.List(s.Queued))
 	}
 	var holds []string
 	for _, target := range s.Holds {
@@ -150,7 +150,7 @@ func soonestFirst(a, b time.Time) int {
 	return cmp.Or(a, never).Compare(cmp.Or(b, never))
 }
 
-// fate says what will be done to a pod, and when. It promises nothing that is overdue, or that no worker is there to do.
+// fate says what will be done to a pod, and when. It promises nothing that is overdue, or that no leader is there to do.
 func (v statusView) fate(s snapshot, pod report.Pod) string {
 	done := notify.ActionOn(pod).Done()
 	switch at := pod.Deadline(); {

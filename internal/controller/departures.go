@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	mathrand "math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/config"
@@ -59,7 +58,10 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 	}
 
 	// The start is counted in the bucket first. If the process lives on, the count is taken back.
-	e.update(func(r *record.Record) { r.Starts = e.crashes + 1 })
+	e.update(func(r *record.Record) {
+		r.Starts = e.crashes + 1
+		r.SetAside = false
+	})
 	err = l.commit(ctx, e)
 	unstored := err != nil && e.storedETag() == "" && !isSpot // nothing could take over what it would do
 	if conflict := errors.Is(err, store.ErrConflict); conflict || unstored || ctx.Err() != nil {
@@ -134,7 +136,7 @@ func (r *run) hasEnded() bool {
 	}
 }
 
-// keepSetAside only sends heartbeats, until somebody has completed the hook or it has timed out.
+// keepSetAside only cordons and sends heartbeats, until somebody has completed the hook or it has timed out.
 func (l *leader) keepSetAside(ctx context.Context, e *entry) (again time.Time, err error) {
 	r := e.current()
 	if e.alive.Closed() {
@@ -142,17 +144,18 @@ func (l *leader) keepSetAside(ctx context.Context, e *entry) (again time.Time, e
 		l.Observer.Notify(notify.Event{Kind: notify.Ended, Report: e.current().Report.Shown()})
 		return again, nil
 	}
-	if !slices.Contains(r.Report.Warnings, keepsCrashing) {
-		e.update(func(r *record.Record) { r.Warn(keepsCrashing) })
+	if !r.SetAside {
+		e.update(func(r *record.Record) {
+			r.SetAside = true
+			r.Warn(keepsCrashing)
+		})
 		all := report.Pod{Name: "every pod", Reason: keepsCrashing, CutOffAt: r.Expires}
 		l.Observer.Notify(notify.Event{Kind: notify.Warning, Report: r.Report, Message: keepsCrashing})
 		l.Observer.Notify(notify.Event{Kind: notify.PodsStalled, Report: r.Report, Pods: []report.Pod{all}})
+		l.cordon(ctx, r.Action)
 	}
 	return time.Now().Add(searchInterval), l.commit(ctx, e)
 }
-
-// isSetAside reports whether the record is that of a departure which is only kept alive.
-func isSetAside(r record.Record) bool { return slices.Contains(r.Report.Warnings, keepsCrashing) }
 
 // plan takes a departure's place unless MODE is act. Under observe it completes the hook as if there were none.
 func (l *leader) plan(ctx context.Context, e *entry) {

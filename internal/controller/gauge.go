@@ -26,7 +26,7 @@ func (l *leader) gauge(entries []*entry) (measured bool) {
 	var due, stalled earliest
 	for r := range departuresOf(entries) {
 		measured = true
-		if isSetAside(r) {
+		if r.SetAside {
 			setAside++
 			continue
 		}

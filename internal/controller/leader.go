@@ -139,7 +139,7 @@ func (l *leader) renew(ctx context.Context, s *loopState) {
 func (l *leader) confirmLease(ctx context.Context) error {
 	held, err := l.lease.take(ctx)
 	if err == nil && !held {
-		l.Log.Info("another worker has taken over")
+		l.Log.Info("another leader has taken over")
 		l.depose()
 		return context.Canceled
 	}

@@ -22,6 +22,9 @@ const (
 
 func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Time, err error) {
 	isNew := len(e.pending.events) > 0
+	if time.Now().UTC().Minute() == auditAt {
+		e.unsaved.Store(true) // the bucket expires a record that has not been written for a week, and a notice can last longer
+	}
 	if err := l.commit(ctx, e); err != nil {
 		return again, err
 	}

@@ -24,7 +24,7 @@ func schedule(records []record.Record, l limits, now time.Time) (granted []int) 
 	draining, replacing := map[string]int{}, 0
 	for i, r := range records {
 		switch {
-		case r.Phase() == record.PhaseAdmit, isSetAside(r):
+		case r.Phase() == record.PhaseAdmit, r.SetAside:
 		case r.Notices != nil && r.Notices.Replacement == notice.Queued:
 			replacements = append(replacements, i)
 		case r.Notices != nil && r.Notices.Replacement != "":

@@ -38,7 +38,7 @@ func finished(r *record.Record)    { r.Report.Result = report.Closed }
 func broken(r *record.Record)      { r.Queue.NodeBroken = true }
 func spot(r *record.Record)        { r.Action.Interrupted = noon.Add(time.Minute) }
 func held(r *record.Record)        { r.Held = true }
-func setAside(r *record.Record)    { r.Warn(keepsCrashing) }
+func setAside(r *record.Record)    { r.SetAside = true }
 
 func limit(n int) edit { return func(r *record.Record) { r.Policy.MaxDrains = n } }
 

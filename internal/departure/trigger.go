@@ -76,7 +76,7 @@ func (d *Departure) openHook(ctx, background context.Context) bool {
 		d.warn("the hook's timeouts are unknown: " + s.hookErr.Error())
 	}
 	if !s.Expires.IsZero() && s.now.After(s.Expires.Add(s.HeartbeatTimeout)) {
-		// The worker then finds the action that is open now, as if its event had been lost.
+		// The leader then finds the action that is open now, as if its event had been lost.
 		d.warn("the record is older than the hook's global timeout, so it is an earlier action's")
 		closed()
 	}

@@ -49,11 +49,15 @@ func (c *Cluster) ExpectCordon(instances ...string) (cordoned func()) {
 	})
 }
 
-func (p *pendingCordons) await(ctx context.Context) {
+func (p *pendingCordons) await(ctx context.Context, o Options) {
 	p.mu.Lock()
 	pending := slices.Collect(maps.Values(p.pending))
 	p.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, cordonsTimeout)
+	timeout := cordonsTimeout
+	if o.ShortenGrace { // every second is taken from the pods' grace periods
+		timeout = effectTime
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for _, cordon := range pending {
 		change.Wait(ctx, cordon.done, time.Time{})

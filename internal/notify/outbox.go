@@ -163,7 +163,7 @@ func (o *outbox) settle(notes []*note, lost bool) {
 // send delivers the notes that are news, and reports whether it has left none to try again.
 func (o *outbox) send(notes []*note) bool {
 	s := o.session
-	// The last worker may have been delivering until a moment ago.
+	// The last leader may have been delivering until a moment ago.
 	if err := o.ledger.load(o.ctx, timeToLoad(notes)); err != nil {
 		s.log.Debug("could not read what has been delivered", "error", err)
 	}

@@ -82,6 +82,8 @@ type Record struct {
 	Scanned []Range `json:"scanned,omitempty"`
 	// Starts counts how often in a row the departure was started, and its process died soon afterwards.
 	Starts int `json:"starts,omitempty"`
+	// SetAside means that it has done so too often, and is only kept alive.
+	SetAside bool `json:"set_aside,omitempty"`
 	// Completing is the result in a call to complete the hook that may have taken effect.
 	Completing report.Result `json:"completing,omitempty"`
 

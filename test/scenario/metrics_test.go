@@ -407,6 +407,7 @@ func TestADepartureThatKeepsCrashingRaisesTheAlarmOfAStuckInstance(t *testing.T)
 		assert.Equal(t, 1.0, slices.Max(c.values(metrics.InstancesStuck, "Cause", "KeepsCrashing")))
 		c.onlyKeptAlive(node)
 		c.warned(*c.stored(node), "set aside")
+		assert.True(t, node.Get().Spec.Unschedulable)
 
 		c.Cloud.CompleteAs(node.Instance, sandbox.Hook)
 		c.tickFor(3 * minute)

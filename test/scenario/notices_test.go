@@ -354,3 +354,19 @@ func TestAReservationsWarningIsTreatedLikeSpots(t *testing.T) {
 		assert.Len(t, s.Cloud.Objects("history/"), 1)
 	})
 }
+
+func TestANoticeIsWrittenAgainBeforeTheBucketExpiresIt(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.set("MAINTENANCE=cordon")
+		s.deliver(maintenance(10*24*time.Hour, s.AddNode()).Announced())
+		s.tickFor(10 * minute)
+		before := s.Cloud.Objects("active/")
+		require.Len(t, before, 1)
+
+		s.tickFor(time.Hour)
+
+		after := s.Cloud.Objects("active/")
+		assert.Len(t, after, 1)
+		assert.NotEqual(t, before, after, "the record names the leader that wrote it last")
+	})
+}
