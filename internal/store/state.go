@@ -39,11 +39,22 @@ func (s *Store) state(ctx context.Context) (state, condition, error) {
 	return found, c, err
 }
 
-// keepForced adds a departure's forced pods to the state. One that can't be read is left as it is.
+// keepForced adds a departure's forced pods to the state. Departures that end together race for that.
+// It never returns ErrConflict, which the caller would take to be about the departure's own record.
 func (s *Store) keepForced(ctx context.Context, forced map[string]record.Forcing) error {
 	if len(forced) == 0 {
 		return nil
 	}
+	for range maxRaces {
+		if err := s.addForced(ctx, forced); !lostRace(err) {
+			return err
+		}
+	}
+	return errors.New(stateKey + " keeps changing")
+}
+
+// addForced leaves a state that can't be read as it is.
+func (s *Store) addForced(ctx context.Context, forced map[string]record.Forcing) error {
 	found, c, err := s.state(ctx)
 	if errors.Is(err, ErrUnreadable) {
 		return nil

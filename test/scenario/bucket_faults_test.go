@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/offramp/offramp/internal/metrics"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
@@ -104,5 +105,30 @@ func TestAFinishedRecordThatWasNotArchivedDelaysNoDrain(t *testing.T) {
 		began := time.Now()
 		s.depart(node)
 		assert.Less(t, s.Journal.Find(journal.PodStopping, "web")[0].At.Sub(began), 2*second)
+	})
+}
+
+// Each adds its forced pod to the one object that has the cluster's state.
+func TestDeparturesThatEndTogetherAfterForcingAreEachReportedOnce(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		c.drainTimeout(2 * minute)
+		apps := []string{"db", "queue", "cache", "index", "ledger", "mail"}
+		var nodes []*sandbox.Node
+		for _, app := range apps {
+			node := c.AddNode()
+			node.AddPods(sandbox.Pod{Name: app, Stop: second})
+			c.AddBudget(sandbox.Budget{Name: app + "-budget", App: app, MinAvailable: 1})
+			nodes = append(nodes, node)
+		}
+		c.delayWhen(50*time.Millisecond, func(req *http.Request) bool { return strings.HasSuffix(req.URL.Path, "/state.json") })
+
+		c.departAll(nodes...)
+
+		assert.Empty(t, c.reports, "some have been reported again")
+		assert.Len(t, c.values(metrics.FailedDepartures), len(nodes))
+		state := string(c.Cloud.Objects("state.json")["state.json"])
+		for _, app := range apps {
+			assert.Contains(t, state, app+"-budget")
+		}
 	})
 }
