@@ -181,7 +181,9 @@ func (l *leader) takeInEvent(ctx context.Context, e *entry, in *inboxEvent) erro
 		l.deleteEvent(ctx, key)
 	case time.Since(in.event.Received) > maxEventAge:
 		l.Log.Error("gave up on an event", "instance", key.Instance(), "error", err)
-		l.Metrics.Departure(report.New(key.Instance(), in.event.Group))
+		if key.Kind().IsDeparture() {
+			l.Metrics.Departure(report.New(key.Instance(), in.event.Group))
+		}
 		l.deleteEvent(ctx, key)
 	case !l.result.owns(e.key): // it stays in the bucket, and is read again in a minute
 		l.Log.Warn("could not admit an action", "instance", key.Instance(), "error", err)

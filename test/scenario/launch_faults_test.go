@@ -196,3 +196,17 @@ func TestFiveHundredLaunchesTakeOneInvocationAndDelayNoDeparture(t *testing.T) {
 		assert.Less(t, len(s.KubeCalls(func(apiserver.Call) bool { return true })), 3*launches)
 	})
 }
+
+func TestALaunchWhoseEventIsGivenUpIsNoFailedDeparture(t *testing.T) {
+	monitored(t, func(t *testing.T, c *cloudWatch) {
+		c.withLaunchHook(nil)
+		c.failAWS(func(call cloud.Call) bool { return call.Action == "DescribeLifecycleHooks" }, 0, time.Hour)
+		_, event := c.ScaleOut(neverJoins)
+
+		c.sendWithRetries(event)
+		c.tickFor(18 * minute)
+
+		assert.Contains(t, c.log.String(), "gave up on an event")
+		assert.Empty(t, c.values(metrics.FailedDepartures))
+	})
+}
