@@ -28,8 +28,8 @@ const (
 	admitTimeout = 20 * time.Second
 	// readTimeout is how long work waits for a read that it can do without.
 	readTimeout = 5 * time.Second
-	// slowHeartbeat is how long a node that is known to be leaving waits for its heartbeat, before it is cordoned anyway.
-	slowHeartbeat = time.Second
+	// slowCall is how long a node that is known to be leaving waits for its heartbeat or a search, before it is cordoned anyway.
+	slowCall = time.Second
 )
 
 // candidate is an event, or an action that a search has found in that group.
@@ -165,9 +165,14 @@ func (c *Controller) admitTermination(ctx context.Context, cand *candidate) (adm
 	// In a large scale-in a heartbeat waits behind many others, while pods move to the nodes that are not cordoned yet.
 	// An instance that is bound for a warm pool looks like a new one that waits on a launch hook, so only its heartbeat tells.
 	if h != nil && h.Alone && group.States[a.Instance] == hook.TerminatingWait && c.Settings.Mode == config.Act {
-		defer time.AfterFunc(slowHeartbeat, func() { c.cordon(ctx, a) }).Stop()
+		defer c.cordonIfSlow(ctx, a).Stop()
 	}
 	return c.confirm(ctx, r, a.Instance+" has no open action on our hook")
+}
+
+// cordonIfSlow cordons the node unless the timer is stopped soon.
+func (c *Controller) cordonIfSlow(ctx context.Context, a hook.Action) *time.Timer {
+	return time.AfterFunc(slowCall, func() { c.cordon(ctx, a) })
 }
 
 // confirm admits the record if a heartbeat shows that its action is open.

@@ -74,6 +74,7 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 	}
 	if e.pending.cordoned == nil && e.current().Phase() == record.PhaseCordon && !isSpot {
 		// Whatever else waits now is part of the same scale-in, and no pod may move there.
+		defer l.cordonIfSlow(ctx, e.current().Action).Stop()
 		waiting, cancel := context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 		_, _ = l.searches.Get(waiting, struct{}{}) // the search logs its own errors

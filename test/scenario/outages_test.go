@@ -218,3 +218,15 @@ func TestASlowSearchForGroupsCostsNoHook(t *testing.T) {
 		})
 	}
 }
+
+// Until it is cordoned, other nodes' pods may move to it.
+func TestASlowSearchForGroupsDelaysNoCordon(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		node := s.ordinary()
+		s.delayWhen(8*second, searchesByTag)
+
+		s.depart(node)
+
+		s.soonAfter(0, s.at(journal.Cordoned, node.Instance), 2*second+s.successorsSearch())
+	})
+}
