@@ -177,6 +177,19 @@ func TestANodeWhoseBlockHasStalledGivesUpItsSlot(t *testing.T) {
 	})
 }
 
+func TestANodeWhoseBlockClearsCountsAgainstTheCapAgain(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		s.set("MAX_DRAINS=1")
+		first := s.blocked(5 * minute)
+		next := s.stoppingSlowly(sandbox.Group, "web", 2, 3*minute)
+		s.after(2*minute, func() { s.deleteBudget("db-budget") })
+
+		s.departInOrder(first, next[0], next[1])
+
+		s.soonAfter(s.at(journal.PodGone, "db"), s.at(journal.PodStopping, "web-1"), 2*second)
+	})
+}
+
 // Each node's pod first waits out its target group's delay, which is longer than its timeout.
 func TestASlotIsKeptWhileItsPodsWaitForALoadBalancer(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
