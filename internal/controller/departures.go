@@ -6,6 +6,7 @@ import (
 	mathrand "math/rand/v2"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/notify"
@@ -26,8 +27,8 @@ const (
 	// A crash counts against every departure that has just started. So after crashesToDelay in a row, each starts at
 	// a random time within crashDelay, which doubles with each further crash. The innocent then survive, and stop counting.
 	crashesToDelay, crashDelay = 2, 2 * time.Minute
-	// After crashesToSetAside, a departure is only kept alive.
-	crashesToSetAside = 5
+	// After crashesToSetAside, a departure is only kept alive. A Spot instance is tried every spotCrashDelay until its interruption.
+	crashesToSetAside, spotCrashDelay = 5, time.Second
 
 	// planTimeout is the longest that an instance is held for the sake of its plan.
 	planTimeout = 15 * time.Second
@@ -47,13 +48,17 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 	}
 
 	isSpot := e.current().Kind() == record.KindSpot
-	if e.crashes >= crashesToSetAside && !isSpot {
+	if e.crashes >= crashesToSetAside && !time.Now().Before(e.current().Action.Interrupted) {
 		return l.keepSetAside(ctx, e)
 	}
-	if e.crashes >= crashesToDelay && e.startAt.IsZero() {
+	switch {
+	case e.crashes < crashesToDelay:
+	case isSpot:
+		e.startAt = change.Earliest(e.startAt, time.Now().Add(spotCrashDelay))
+	case e.startAt.IsZero():
 		e.startAt = time.Now().Add(mathrand.N(crashDelay << (e.crashes - crashesToDelay)))
 	}
-	if time.Now().Before(e.startAt) && !isSpot {
+	if time.Now().Before(e.startAt) {
 		return e.startAt, l.commit(ctx, e)
 	}
 
@@ -140,7 +145,7 @@ func (r *run) hasEnded() bool {
 // keepSetAside only cordons and sends heartbeats, until somebody has completed the hook or it has timed out.
 func (l *leader) keepSetAside(ctx context.Context, e *entry) (again time.Time, err error) {
 	r := e.current()
-	if e.alive.Closed() {
+	if r.Kind() == record.KindSpot || e.alive.Closed() {
 		e.update(func(r *record.Record) { r.Report.Result = report.Closed })
 		l.Observer.Notify(notify.Event{Kind: notify.Ended, Report: e.current().Report.Shown()})
 		return again, nil

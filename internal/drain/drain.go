@@ -241,7 +241,9 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		p.over = p.over && t.state.GivenUp
 		p.wake = change.Earliest(p.wake, d.wake)
 	}
-	if len(leaving) > 0 && !p.moving {
+	if p.moving && !p.undecided {
+		r.State.OnlyWaitingSince = time.Time{}
+	} else if len(leaving) > 0 && !p.moving {
 		r.State.OnlyWaitingSince = cmp.Or(r.State.OnlyWaitingSince, now)
 	}
 	r.forgetWorkloads(leaving)

@@ -229,3 +229,23 @@ func TestAWarnedInstanceOfEKSAutoModeIsNotTakenForDead(t *testing.T) {
 		s.never(journal.PodStopping, "job")
 	})
 }
+
+func TestASpotDepartureThatKeepsCrashingIsTriedUntilItsInterruptionAndNoLonger(t *testing.T) {
+	for name, interruptedIn := range map[string]time.Duration{"before": 2 * minute, "after": -minute} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.departing()
+				node.AddPods(sandbox.Pod{Name: "web"})
+				interrupted := fmt.Sprintf(`,"interrupted":%q`, time.Now().Add(interruptedIn).Format(time.RFC3339))
+				s.putRecord(node, interrupted, `"admitted":"2000-01-01T00:00:00Z","starts":40,`)
+
+				s.tickFor(2 * minute)
+
+				assert.Equal(t, interruptedIn > 0, s.happened(journal.PodStopping, "web")())
+				if interruptedIn < 0 {
+					assert.Empty(t, s.Cloud.Objects("active/"))
+				}
+			})
+		})
+	}
+}
