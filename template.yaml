@@ -560,7 +560,7 @@ Resources:
                   Action: ssm:SendCommand
                   Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreTerminateDocument}
                 - !Ref AWS::NoValue
-              # To read a gate's result, and to learn whether a worker that crashed had sent its document.
+              # To read a gate's result, and to learn whether a leader that crashed had sent its document.
               - !If
                 - HasGateDocument
                 - Effect: Allow
@@ -651,6 +651,25 @@ Resources:
 
         # These policies have a statement for each tag in internal/tags. They are
         # JSON text because two tags have the cluster's name in the key, and a map key takes no !Sub.
+        - PolicyName: draining # The cloud controller manager writes only two of those tags.
+          PolicyDocument: !Sub |
+            {
+              "Version": "2012-10-17",
+              "Statement": [
+                {
+                  "Effect": "Allow",
+                  "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                  "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                  "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false", "aws:ResourceTag/kubernetes.io/service-name": "false"}}
+                },
+                {
+                  "Effect": "Allow",
+                  "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                  "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                  "Condition": {"StringEquals": {"aws:ResourceTag/KubernetesCluster": "${ClusterName}"}, "Null": {"aws:ResourceTag/kubernetes.io/service-name": "false"}}
+                }
+              ]
+            }
         - PolicyName: hooks
           PolicyDocument: !Sub |
             {

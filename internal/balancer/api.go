@@ -53,7 +53,8 @@ type attributes struct {
 	delay          time.Duration
 	usesWholeDelay bool
 	// drainingOff means that a deregistration cuts the requests in flight.
-	drainingOff bool
+	drainingOff     bool
+	timeoutWhileOff time.Duration
 }
 
 type health int
@@ -81,8 +82,9 @@ type APIs struct {
 	// TagCache, if set, returns the cache for a kind of load balancer.
 	TagCache func(kind string) TagCache
 
-	classic, targetGroups api
-	perSecond             float64
+	classic      classic
+	targetGroups targetGroups
+	perSecond    float64
 }
 
 func (a APIs) of(kind string) api {

@@ -92,6 +92,7 @@ func (t *Tracker) observe(b *loadBalancer, targets []target, at time.Time) {
 			b.targets[target.id] = targets[n : n+1 : n+1] // most instances have one port, and so need no slice of their own
 		}
 	}
+	b.healthy = nil
 	now := time.Now()
 	for _, i := range t.instances {
 		i.observe(b, now)
@@ -110,11 +111,16 @@ func (t *Tracker) readAttributes(inv *inventory, b *loadBalancer) *call {
 			t.log.Warn("could not read a load balancer's delay", "balancer", b.name, "assumed", defaultDelay.String(), "error", err)
 			read, err = attributes{delay: defaultDelay}, nil
 		}
-		return func() {
-			b.attributes, b.attributesRead = read, began
-			b.notify()
-		}, err
+		return func() { b.setAttributes(read, began) }, err
 	})
+}
+
+// setAttributes passes over a reading that began before connection draining was last changed.
+func (b *loadBalancer) setAttributes(a attributes, at time.Time) {
+	if !at.Before(b.attributesRead) {
+		b.attributes, b.attributesRead = a, at
+		b.notify()
+	}
 }
 
 func (t *Tracker) deregister(inv *inventory, b *loadBalancer) *call {
@@ -135,6 +141,7 @@ func (t *Tracker) deregister(inv *inventory, b *loadBalancer) *call {
 			for _, r := range leaving {
 				r.deregistered(time.Now())
 			}
+			b.healthy = nil
 			t.countRemaining(b)
 		}, inv.api.deregister(ctx, b.id, targets)
 	})

@@ -8,8 +8,8 @@ import (
 )
 
 // Undrained returns the classic load balancers that have one of the instances, and have connection draining off.
-// vpcs has each instance's VPC. timeout bounds each call.
-func (a APIs) Undrained(ctx context.Context, vpcs map[string]string, timeout time.Duration) (names []string, err error) {
+// It leaves out those of the cluster's Services, for which a departure turns it on. vpcs has each instance's VPC. timeout bounds each call.
+func (a APIs) Undrained(ctx context.Context, cluster string, vpcs map[string]string, timeout time.Duration) (names []string, err error) {
 	api, ours := a.classic, map[string]bool{}
 	for _, vpc := range vpcs {
 		ours[vpc] = true
@@ -22,6 +22,9 @@ func (a APIs) Undrained(ctx context.Context, vpcs map[string]string, timeout tim
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		if read, err := api.attributes(ctx, id); !read.drainingOff {
+			return false, err
+		}
+		if tags, err := api.tags(ctx, []string{id}); err != nil || ownershipOf(tags[id], cluster).Service != "" {
 			return false, err
 		}
 		targets, err := api.targets(ctx, id)

@@ -1,6 +1,7 @@
 package balancer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -80,10 +81,24 @@ func (c classic) attributes(ctx context.Context, id string) (attributes, error) 
 	if err != nil {
 		return attributes{}, orDeleted(err)
 	}
-	if a := out.LoadBalancerAttributes; a != nil && a.ConnectionDraining != nil && a.ConnectionDraining.Enabled {
-		return attributes{delay: time.Duration(aws.ToInt32(a.ConnectionDraining.Timeout)) * time.Second}, nil
+	var draining types.ConnectionDraining
+	if a := out.LoadBalancerAttributes; a != nil && a.ConnectionDraining != nil {
+		draining = *a.ConnectionDraining
 	}
-	return attributes{drainingOff: true}, nil
+	timeout := time.Duration(aws.ToInt32(draining.Timeout)) * time.Second
+	if draining.Enabled {
+		return attributes{delay: timeout}, nil
+	}
+	return attributes{drainingOff: true, timeoutWhileOff: cmp.Or(timeout, defaultDelay)}, nil
+}
+
+// setDraining leaves the other attributes as they are.
+func (c classic) setDraining(ctx context.Context, id string, enabled bool, timeout time.Duration) error {
+	draining := &types.ConnectionDraining{Enabled: enabled, Timeout: new(int32(timeout.Seconds()))}
+	_, err := c.write.ModifyLoadBalancerAttributes(ctx, &elb.ModifyLoadBalancerAttributesInput{
+		LoadBalancerName: &id, LoadBalancerAttributes: &types.LoadBalancerAttributes{ConnectionDraining: draining},
+	})
+	return orDeleted(err)
 }
 
 func (c classic) deregister(ctx context.Context, id string, targets []target) error {

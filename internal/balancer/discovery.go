@@ -59,7 +59,7 @@ func (i *Instance) needsTargets(b *loadBalancer) need {
 		return toStart
 	case b.Own && b.targetsRead.Before(i.ownSince), !b.Own && i.hadBefore(b) && !i.isRecent(b.targetsRead):
 		return toFinish
-	case !b.Own && !i.tracker.OwnOnly && (listed || !i.knownAbsent(b)):
+	case !b.Own && !b.Foreign && !i.tracker.OwnOnly && (listed || !i.knownAbsent(b)):
 		return toFinish
 	}
 	return notNeeded
@@ -151,7 +151,7 @@ func (i *Instance) noteScan(now time.Time) {
 		open := false
 		for _, b := range inv.balancers {
 			switch {
-			case !i.sharesVPC(b) || b.deleted || i.registration(b) != nil || i.hadBefore(b): // the record names those that have it
+			case !i.sharesVPC(b) || b.deleted || b.Foreign || i.registration(b) != nil || i.hadBefore(b): // the record names those that have it
 			case !i.knownAbsent(b):
 				open = false
 			case open:

@@ -11,10 +11,12 @@ import (
 type ScanEstimate struct {
 	// Total are in the instances' VPCs and can carry traffic. Unread of them were not looked at in time.
 	Total, Unread int
-	// ScanTime is how long it takes to read every one at ELB_RATE.
+	// ScanTime is how long it takes at ELB_RATE to read every one that no other cluster's controller owns.
 	ScanTime time.Duration
 	// Untagged names those that hold one of the instances, and are not tagged as the cluster's.
 	Untagged []string
+	// Foreign names instead those that are tagged as another cluster's controller's, and that a departure therefore passes over.
+	Foreign []string
 }
 
 // EstimateScan reads load balancers until it has read all, or for the given time. vpcs has each instance's VPC.
@@ -30,8 +32,13 @@ func (a APIs) EstimateScan(ctx context.Context, kind, cluster string, vpcs map[s
 		return s, err
 	}
 	all = slices.DeleteFunc(all, func(b info) bool { return !ours[b.vpc] })
-	calls := len(all) + (len(all)+tagsPerCall-1)/tagsPerCall
-	s = ScanEstimate{Total: len(all), Unread: len(all), ScanTime: time.Duration(float64(calls) / a.perSecond * float64(time.Second)).Round(time.Second)}
+	s = ScanEstimate{Total: len(all), Unread: len(all)}
+	seen, foreign := 0, 0
+	defer func() {
+		// Those whose tags have not been read in time are taken to be like the others.
+		calls := len(all) - len(all)*foreign/max(seen, 1) + (len(all)+tagsPerCall-1)/tagsPerCall
+		s.ScanTime = time.Duration(float64(calls) / a.perSecond * float64(time.Second)).Round(time.Second)
+	}()
 
 	read := func(some []info) error {
 		ids := make([]string, len(some))
@@ -43,13 +50,19 @@ func (a APIs) EstimateScan(ctx context.Context, kind, cluster string, vpcs map[s
 			return err
 		}
 		for _, b := range some {
-			if !ownershipOf(tags[b.id], cluster).Own {
+			ownership, holding := ownershipOf(tags[b.id], cluster), &s.Untagged
+			seen++
+			if ownership.Foreign {
+				foreign++
+				holding = &s.Foreign
+			}
+			if !ownership.Own {
 				targets, err := api.targets(reading, b.id)
 				if err != nil && !errors.Is(err, errDeleted) {
 					return err
 				}
 				if slices.ContainsFunc(targets, func(t target) bool { return vpcs[t.id] != "" }) {
-					s.Untagged = append(s.Untagged, b.name)
+					*holding = append(*holding, b.name)
 				}
 			}
 			s.Unread--

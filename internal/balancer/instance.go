@@ -104,7 +104,9 @@ func (i *Instance) update(f func(now time.Time)) {
 type Orders struct {
 	// Leave starts a deregistration. Keep ends the wait with the instance still registered.
 	Leave, Keep []string
-	// PodsWait asks for polls even during discovery, because a pod waits for a load balancer to drain.
+	// Idle can have no connection to the instance, and so are not waited for once it has been deregistered.
+	Idle []string
+	// PodsWait asks for polls even during discovery, because a pod waits for a load balancer to drain, or for other targets to be healthy.
 	PodsWait bool
 }
 
@@ -116,12 +118,13 @@ func (i *Instance) Apply(o Orders) {
 	i.podsWait = o.PodsWait
 	for _, r := range i.registrations {
 		b := r.balancer
-		if kept := slices.Contains(o.Keep, b.id); kept != r.kept {
-			r.kept, changed = kept, true
-		}
+		kept, idle := slices.Contains(o.Keep, b.id), slices.Contains(o.Idle, b.id)
+		changed = changed || kept != r.kept || idle != r.idle
+		r.kept = kept
+		r.idle = idle
 		if r.state == report.Registered && r.requested.IsZero() && slices.Contains(o.Leave, b.id) {
 			r.requested, changed = now, true
-			if b.remaining.last == i.id {
+			if r.serving && !b.remaining.healthy {
 				i.tracker.countRemaining(b)
 			}
 			r.wasLast = r.wasLast || r.serving && !b.remaining.healthy && b.remaining.last == ""

@@ -41,6 +41,8 @@ type registration struct {
 	// wasLast means that it left as the last healthy target, and kept that it is not to leave.
 	// returned means that it has been registered again after a deregistration.
 	wasLast, kept, returned bool
+	// idle means that it can have no connection.
+	idle bool
 
 	// began is when draining began, if timed, or else when it was first seen.
 	began, drained time.Time
@@ -86,7 +88,7 @@ func (r *registration) observe(now time.Time) {
 		r.state, r.drained = report.Drained, change.Earliest(r.drained, now)
 	}
 	r.serving = r.state == report.Registered && has(targets, healthy)
-	if r.state != was || r.serving != served {
+	if r.state != was || r.serving != served || r.serving && r.instance.podsWait {
 		r.instance.changed.Notify()
 	}
 }
@@ -111,6 +113,9 @@ func (r *registration) awaitsDeregistration() bool {
 	return r.state == report.Registered && !r.requested.IsZero() && r.deregistrations < maxDeregistrations
 }
 
+// isSkipped reports whether the load balancer's delay runs, and is not waited for.
+func (r *registration) isSkipped() bool { return r.idle && r.state == report.Draining }
+
 func (r *registration) overdue() bool {
 	return r.state == report.Draining && r.balancer.targetsRead.After(r.began.Add(r.delay()+Margin))
 }
@@ -131,7 +136,7 @@ func (r *registration) stale() bool {
 func (r *registration) outcome(now time.Time) report.Outcome {
 	b := r.balancer
 	switch {
-	case r.state == report.Drained && !r.stale():
+	case (r.state == report.Drained || r.isSkipped()) && !r.stale():
 		return report.Done.Because(b.name)
 	case r.kept:
 		return report.Skipped.Because(b.name)
@@ -183,7 +188,7 @@ func (r *registration) earliestEnd() time.Time {
 
 func (r *registration) warnings() (warnings []string) {
 	b := r.balancer
-	if b.drainingOff {
+	if b.drainingOff && (!b.isServices() || r.state != report.Registered) { // until then it may be turned on
 		fix := "turn it on in the load balancer's attributes"
 		if b.Service != "" {
 			fix = "annotate the Service " + b.Service + " with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true"

@@ -29,6 +29,8 @@ type Ownership struct {
 	Own     bool   `json:"own,omitempty"`
 	Managed bool   `json:"managed,omitempty"`
 	Service string `json:"service,omitempty"`
+	// Foreign means that another cluster's controller registers them, so that none is a node of this cluster.
+	Foreign bool `json:"foreign,omitempty"`
 	// Read is when they were read. It is zero if they could not be.
 	Read time.Time `json:"read"`
 }
@@ -39,6 +41,7 @@ func ownershipOf(set tags.Set, cluster string) Ownership {
 	if o.Own {
 		o.Service = cmp.Or(set["kubernetes.io/service-name"], set["service.k8s.aws/stack"])
 	}
+	o.Foreign = !o.Own && (set["elbv2.k8s.aws/cluster"] != "" || set["kubernetes.io/service-name"] != "" && set.NameSomeCluster())
 	o.Managed = byController || o.Service != ""
 	return o
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/panics"
 	"github.com/offramp/offramp/internal/retry"
@@ -33,7 +34,10 @@ type Tracker struct {
 	log   *slog.Logger
 	start func()
 	// work wakes the goroutines that make the calls.
-	work change.Signal
+	work    change.Signal
+	classic classic
+	// draining has reconcileDraining called for a load balancer's id.
+	draining *batch.Batcher[string, bool]
 
 	mu          sync.Mutex
 	inventories []*inventory
@@ -43,6 +47,8 @@ type Tracker struct {
 	instances []*Instance
 	// services has the Services that some load balancer is tagged with. It is replaced, never edited.
 	services map[string]bool
+	// drainingNeeds is by the id of a classic load balancer.
+	drainingNeeds map[string]*drainingNeed
 	// failing counts the callStates whose last call failed.
 	failing int
 }
@@ -84,6 +90,8 @@ type loadBalancer struct {
 	// targetsRead and attributesRead are when those calls began.
 	targetsRead, attributesRead time.Time
 	targets                     map[string][]target
+	// healthy has the instances that are healthy targets, or is nil until that is asked for. It is replaced, never edited.
+	healthy map[string]bool
 	attributes
 	registrations []*registration
 	// due is nil when something that it rests on has changed.
@@ -98,11 +106,15 @@ type remainingTargets struct {
 	healthy, starting bool
 	// last is the departing healthy target that is to leave after the others.
 	last string
+	// several means that there are such others.
+	several bool
 }
 
 // NewTracker returns a Tracker that works until ctx ends.
 func NewTracker(ctx context.Context, log *slog.Logger, apis APIs, scope Scope) *Tracker {
-	t := &Tracker{Scope: scope, log: log, departing: map[string]bool{}, postponed: map[string]bool{}}
+	t := &Tracker{Scope: scope, log: log, departing: map[string]bool{}, postponed: map[string]bool{}, drainingNeeds: map[string]*drainingNeed{}}
+	t.classic = apis.classic
+	t.draining = batch.Each(ctx, t.reconcileDraining)
 	for _, kind := range []string{Classic, TargetGroup} {
 		inv := &inventory{api: apis.of(kind), callState: callState{streak: retry.Streak{Log: log, What: "listing load balancers"}}}
 		if apis.TagCache != nil {
@@ -124,6 +136,13 @@ func (t *Tracker) Expect(instances ...string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.mark(t.departing, true, instances)
+}
+
+// Forget takes Expect back, for an instance that may be a target again.
+func (t *Tracker) Forget(instance string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.mark(t.departing, false, []string{instance})
 }
 
 // Postpone notes that departing instances wait for the others to drain first, until they are tracked.
@@ -169,8 +188,11 @@ func (t *Tracker) countRemaining(b *loadBalancer) {
 		}
 		if !t.departing[id] {
 			remaining.starting = remaining.starting || has(targets, starting)
-		} else if !leaving[id] && has(targets, healthy) && t.leavesAfter(id, remaining.last) {
-			remaining.last = id
+		} else if !leaving[id] && has(targets, healthy) {
+			remaining.several = remaining.last != ""
+			if t.leavesAfter(id, remaining.last) {
+				remaining.last = id
+			}
 		}
 	}
 	if remaining != b.remaining {

@@ -35,6 +35,13 @@ type Registration struct {
 	OtherHealthy, OtherStarting bool
 	// Last means that, with no other healthy target, this is the departing one to keep for longest.
 	Last bool
+	// OtherDeparting means that other departing targets are healthy then, and have yet to be ordered to leave.
+	OtherDeparting bool
+	// Healthy has all instances that are healthy targets, if this one is Serving. It is shared.
+	Healthy map[string]bool
+	// NeedsDraining means that connection draining has to be turned on before it leaves. TimeoutBefore is to be put back afterwards.
+	NeedsDraining bool
+	TimeoutBefore time.Duration
 }
 
 // View returns where the instance stands.
@@ -47,14 +54,34 @@ func (i *Instance) View() View {
 	}
 	for _, r := range i.registrations {
 		b := r.balancer
-		v.Registrations = append(v.Registrations, Registration{
+		view := Registration{
 			ID: b.id, Name: b.name, Service: b.Service, Delay: r.delay(), Managed: b.Managed,
 			Serving: r.serving && r.requested.IsZero(), Returned: r.state == report.Registered && r.returned,
 			Ended:        r.state == report.Drained || r.ended.Status.Bad(),
 			OtherHealthy: b.remaining.healthy, OtherStarting: b.remaining.starting, Last: b.remaining.last == i.id,
-		})
+			OtherDeparting: b.remaining.several,
+		}
+		if view.Serving {
+			view.Healthy = b.healthyInstances()
+		}
+		if r.state == report.Registered {
+			view.TimeoutBefore, view.NeedsDraining = i.tracker.needsDraining(b)
+		}
+		v.Registrations = append(v.Registrations, view)
 	}
 	return v
+}
+
+func (b *loadBalancer) healthyInstances() map[string]bool {
+	if b.healthy == nil {
+		b.healthy = map[string]bool{}
+		for id, targets := range b.targets {
+			if has(targets, healthy) {
+				b.healthy[id] = true
+			}
+		}
+	}
+	return b.healthy
 }
 
 // Progress returns what the next invocation would need, and warnings about the load balancers.
@@ -71,7 +98,7 @@ func (i *Instance) Progress() (p Progress, warnings []string) {
 		warnings = append(warnings, r.warnings()...)
 		p.Balancers = append(p.Balancers, report.Balancer{
 			ID: b.id, Name: b.name, Kind: b.kind, Service: b.Service, State: r.state, DelaySeconds: int(cmp.Or(r.pastDelay, b.delay).Seconds()),
-			Deregistered: r.began, ByUs: r.timed, Drained: r.drained, Deregistrations: r.deregistrations,
+			Deregistered: r.began, ByUs: r.timed, Drained: r.drained, Deregistrations: r.deregistrations, Idle: r.isSkipped(),
 		})
 	}
 	for _, past := range i.past.Balancers {
@@ -92,7 +119,11 @@ func (i *Instance) Outcome() report.Outcome {
 	defer i.tracker.mu.Unlock()
 	reasons := map[report.Status][]string{report.Failed: slices.Clone(i.errors)}
 	add := func(o report.Outcome) { reasons[o.Status] = append(reasons[o.Status], o.Reason) }
+	var idle []string
 	for _, r := range i.registrations {
+		if r.isSkipped() {
+			idle = append(idle, r.balancer.name)
+		}
 		switch err := r.balancer.streak.Err(); {
 		case r.ended.Status != "":
 			add(r.ended)
@@ -111,7 +142,10 @@ func (i *Instance) Outcome() report.Outcome {
 		add(report.TimedOut.Because("some load balancers have not been read"))
 	}
 	failed, late, kept := reasons[report.Failed], reasons[report.TimedOut], reasons[report.Skipped]
-	drained := report.Count(len(progress.Balancers)-len(kept), "load balancer") + " drained"
+	drained := report.Count(len(progress.Balancers)-len(kept)-len(idle), "load balancer") + " drained"
+	if len(idle) > 0 {
+		drained += ", and no wait where the node has no pod of the Service: " + report.List(idle)
+	}
 	switch {
 	case len(failed) > 0:
 		return report.Failed.Because(report.List(slices.Compact(slices.Sorted(slices.Values(append(failed, late...))))))

@@ -37,10 +37,10 @@ func (c *checker) vpcs() map[string]string {
 }
 
 func (c *checker) draining(ctx context.Context) (findings []Finding) {
-	names, err := c.ELB.Undrained(ctx, c.vpcs(), patience)
+	names, err := c.ELB.Undrained(ctx, c.settings.ClusterName, c.vpcs(), patience)
 	for _, name := range names {
 		findings = append(findings, one(Warning, name+" has connection draining off, so it cuts the requests of an instance that leaves",
-			"Annotate its Service with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true. If it has none, turn on its ConnectionDraining attribute.")...)
+			"Turn on its ConnectionDraining attribute. offramp does that by itself only for the load balancer of one of the cluster's Services.")...)
 	}
 	if err != nil {
 		findings = append(findings, c.failure(err)...)

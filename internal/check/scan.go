@@ -30,9 +30,12 @@ func (c *checker) scan(ctx context.Context, kind, noun string) (findings []Findi
 		findings = one(OK, takes, "")
 	}
 
+	fix := fmt.Sprintf("Give it the tag kubernetes.io/cluster/%s=shared.", c.settings.ClusterName)
+	for _, name := range s.Foreign {
+		findings = append(findings, one(Failed, name+" holds instances of the cluster, but is tagged as another cluster's, so they are not deregistered from it", fix)...)
+	}
 	for _, name := range s.Untagged {
 		detail := name + " holds instances of the cluster, but is not tagged as the cluster's"
-		fix := fmt.Sprintf("Give it the tag kubernetes.io/cluster/%s=shared.", c.settings.ClusterName)
 		if ownOnly {
 			findings = append(findings, one(Failed, detail+", so under BALANCERS=cluster they are not deregistered from it", fix)...)
 		} else {

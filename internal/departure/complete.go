@@ -79,7 +79,10 @@ func (d *Departure) finish(ctx, background context.Context) {
 	if s.Policy.DeleteNode && !s.Action.Survives && result == report.Continue && s.Report.Node != "" {
 		d.deleteNode(background)
 	}
-	if !d.undoSurges(ctx, workload.Gracefully, result) || !d.awaitOutages(ctx) {
+	if s.Action.Survives {
+		d.shared.balancers.Forget(s.Action.Instance)
+	}
+	if !d.undoSurges(ctx, workload.Gracefully, result) || !d.awaitOutages(ctx) || !d.restoreDraining(ctx, workload.Gracefully) {
 		return
 	}
 	d.write(func(r *record.Record) { r.Report.Result = result })

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
+	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/notify"
@@ -43,8 +42,8 @@ type coordinator struct {
 	steps   []step
 	running map[report.Name]context.CancelCauseFunc
 	results chan result
-	// askedSiblings has the pods whose siblings are being watched.
-	askedSiblings map[types.UID]bool
+	// askedDraining has the load balancers for which turnDrainingOn has been started.
+	askedDraining map[string]bool
 }
 
 type result struct {
@@ -55,9 +54,9 @@ type result struct {
 }
 
 // coordinate runs the steps until the last has ended, which it reports, or until ctx ends.
-func (d *Departure) coordinate(ctx, background context.Context) bool {
+func (d *Departure) coordinate(ctx context.Context) bool {
 	steps := stepsFor(d.Record().Policy)
-	c := coordinator{d, steps, map[report.Name]context.CancelCauseFunc{}, make(chan result, len(steps)), map[types.UID]bool{}}
+	c := coordinator{d, steps, map[report.Name]context.CancelCauseFunc{}, make(chan result, len(steps)), map[string]bool{}}
 	if r := d.Record().Report; r.Step(steps[0].name).Status == report.Pending {
 		d.notify(notify.Event{Kind: notify.Started})
 		for _, warning := range r.Warnings { // from its admission
@@ -74,8 +73,11 @@ func (d *Departure) coordinate(ctx, background context.Context) bool {
 		if s.tracked != nil {
 			s.balancers = s.tracked.View()
 		}
+		if s.ended(report.Drain) {
+			s.idle = s.idleServices()
+		}
 		o := decide(s)
-		c.apply(background, s, o)
+		c.apply(ctx, s, o)
 		if c.advanceOne(ctx, s, o) {
 			continue // with a snapshot that shows it
 		}
@@ -97,7 +99,7 @@ func (d *Departure) coordinate(ctx, background context.Context) bool {
 }
 
 // apply passes the order on to the drain and the load balancers.
-func (c coordinator) apply(background context.Context, s *snapshot, o order) {
+func (c coordinator) apply(ctx context.Context, s *snapshot, o order) {
 	c.mu.Lock()
 	if !reflect.DeepEqual(c.drainOptions, o.drain) {
 		c.drainOptions = o.drain
@@ -111,11 +113,12 @@ func (c coordinator) apply(background context.Context, s *snapshot, o order) {
 	if s.tracked != nil {
 		s.tracked.Apply(o.balancers)
 	}
-	for _, p := range o.lastPods {
-		if !c.askedSiblings[p.UID] {
-			c.askedSiblings[p.UID] = true
-			c.spawn(func() { c.watchSiblings(background, p) })
-		}
+	unasked := slices.DeleteFunc(o.turnDrainingOn, func(r balancer.Registration) bool { return c.askedDraining[r.ID] })
+	for _, r := range unasked {
+		c.askedDraining[r.ID] = true
+	}
+	if len(unasked) > 0 {
+		c.spawn(func() { c.turnDrainingOn(ctx, unasked) })
 	}
 }
 

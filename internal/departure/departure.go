@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/drain"
@@ -109,14 +107,14 @@ func New(shared *Shared, r record.Record, options Options) *Departure {
 	r.Upgrade(shared.Settings)
 	d := &Departure{
 		shared: shared, options: options, trigger: triggerOf(r.Action), started: time.Now(), record: r,
-		resumed: r.Starts > 0 || r.Report.Step(report.Cordon).Status != report.Pending,
-		observed: observed{holdKnown: options.ReadHold == nil, siblings: map[types.UID]bool{},
-			noPurge: shared.purger.Unavailable(r.Instance.Arch)},
+		resumed:  r.Starts > 0 || r.Report.Step(report.Cordon).Status != report.Pending,
+		observed: observed{holdKnown: options.ReadHold == nil, noPurge: shared.purger.Unavailable(r.Instance.Arch)},
 		cordoned: shared.ExpectDeparture(r.Action.Instance),
 	}
 	if r.Report.Step(report.Cordon).Status == report.Done || r.Finished() {
 		d.cordoned()
 	}
+	shared.balancers.NeedDraining(r.Action.Instance, r.DrainingTurnedOn)
 	if r.AwaitsDrainSlot() {
 		shared.balancers.Postpone(r.Action.Instance)
 	}
@@ -143,11 +141,12 @@ func (d *Departure) Run(ctx context.Context) {
 		d.spawn(func() { d.watchWhileQueued(background) })
 	}
 	d.spawn(func() { d.timeOutages(background) })
-	if d.coordinate(ctx, background) {
+	if d.coordinate(ctx) {
 		d.finish(ctx, background)
 	}
 	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
 		d.undoSurges(background, workload.AtOnce, "")
+		d.restoreDraining(background, workload.AtOnce)
 	}
 }
 

@@ -70,7 +70,15 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 		CheckForce: d.forceCheck(ctx),
 		OnPods:     func(pods []drain.Pod) { d.update(func(o *observed) { o.pods = pods }) },
 		OnProgress: func(state record.Drain, pods report.Pods) {
-			d.write(func(r *record.Record) { r.Drain, r.Report.Step(report.Drain).Pods = state, &pods })
+			left := false
+			d.write(func(r *record.Record) {
+				left = state.BalancersLeft && !r.Drain.BalancersLeft
+				r.Drain = state
+				r.Report.Step(report.Drain).Pods = &pods
+			})
+			if left {
+				d.changed.Notify()
+			}
 		},
 		NodeIsBooting: func(ctx context.Context) (bool, error) { return d.shared.booting.Get(ctx, struct{}{}) },
 		OnHarm:        d.noteHarm,

@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"time"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/change"
@@ -59,17 +56,18 @@ type observed struct {
 	// podsAfterDrain are all of the node's pods, as they were at podsSeen. They are kept up only once the drain has ended.
 	podsAfterDrain []drain.Pod
 	podsSeen       time.Time
-	// siblings has, for the pods that it was asked of, whether another node has one to take over.
-	siblings map[types.UID]bool
-	tracked  *balancer.Instance
+	// drainingTried has the load balancers that need no further wait for their connection draining to be turned on.
+	drainingTried map[string]bool
+	tracked       *balancer.Instance
 }
 
 // snapshot is everything that is known of a departure at one moment. It shares the record's steps, which are not to be edited.
 type snapshot struct {
 	record.Record
 	observed
-	// balancers is filled in for the coordinator alone.
+	// balancers and idle, the result of idleServices, are filled in for the coordinator alone.
 	balancers balancer.View
+	idle      map[string]bool
 	// started is when this invocation took the departure up, and deadline, if set, when the steps must have ended.
 	now, started, deadline time.Time
 	hardDeadline, manual   bool
@@ -213,13 +211,4 @@ func (d *Departure) findNode(ctx context.Context) error {
 		})
 	}
 	return err
-}
-
-func (d *Departure) watchSiblings(ctx context.Context, p drain.Pod) {
-	d.snapshot().node.WatchSiblings(ctx, d.log(), p, func(found bool) {
-		d.update(func(o *observed) {
-			o.siblings = maps.Clone(o.siblings)
-			o.siblings[p.UID] = found
-		})
-	})
 }

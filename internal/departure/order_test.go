@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/config"
@@ -18,7 +17,7 @@ var began = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func at(seconds int) time.Time { return began.Add(time.Duration(seconds) * time.Second) }
 
-// running is a labelled node whose drain and load balancers have just begun. The pod ingress takes
+// running is a labelled node whose drain has just let it leave its load balancers. The pod ingress takes
 // traffic through this node alone, from the load balancer of that name, which has other healthy targets.
 func running() *snapshot {
 	s := &snapshot{now: began, Record: record.Record{
@@ -28,6 +27,7 @@ func running() *snapshot {
 	s.set(report.Done, report.Cordon, report.PreDrain)
 	s.set(report.Running, report.Drain, report.Balancers)
 	s.holdKnown, s.label.done = true, true
+	s.Drain.BalancersLeft = true
 	s.pods = []drain.Pod{{UID: "batch"}, {UID: "ingress", Local: []string{"shop/ingress"}}}
 	s.balancers = balancer.View{Ready: true, Scanned: true, Services: map[string]bool{"shop/ingress": true}, Registrations: []balancer.Registration{
 		{ID: "ingress", Name: "ingress", Service: "shop/ingress", Managed: true, Delay: time.Minute, Serving: true, OtherHealthy: true},
@@ -49,7 +49,9 @@ func TestDecide(t *testing.T) {
 		waits          string
 		leave, keep    []string
 		label, settled bool
-		wake           int
+		// keepsNode means that the node stays for the pod's sake.
+		keepsNode bool
+		wake      int
 	}
 	const (
 		toBeKnown   = "waits until its load balancers are known"
@@ -62,6 +64,9 @@ func TestDecide(t *testing.T) {
 	when := func(seconds int) func(*snapshot) { return func(s *snapshot) { s.now = at(seconds) } }
 	lastTarget := func(s *snapshot) { s.ingress().OtherHealthy, s.ingress().Last = false, true }
 	starting := func(s *snapshot) { s.ingress().OtherStarting = true }
+	others := func(s *snapshot) { s.ingress().OtherDeparting = true }
+	counted := func(s *snapshot) { s.Drain.BalancersLeft = false }
+	drainingOff := func(s *snapshot) { s.ingress().NeedsDraining = true }
 	returned := func(s *snapshot) { s.ingress().Returned = true }
 	drained := func(s *snapshot) { s.ingress().Serving, s.ingress().Ended, s.balancers.Settled = false, true, true }
 	givenUp := func(s *snapshot) { s.ingress().Ended, s.balancers.Settled, s.balancers.Failed = true, true, true }
@@ -89,6 +94,15 @@ func TestDecide(t *testing.T) {
 		},
 		"sequential leaves nothing while pods move": {edits{func(s *snapshot) { s.Policy.Order = config.Sequential }}, want{}},
 
+		"the node stays while its pod counts": {edits{counted}, want{keepsNode: true}},
+		"and until its pods have been listed": {edits{counted, func(s *snapshot) { s.pods = nil }}, want{}},
+		"unless it gets no requests anyway":   {edits{counted, func(s *snapshot) { s.ingress().Serving = false }}, want{waits: toDrain, leave: ingress, label: true}},
+		"or is a Spot instance":               {edits{counted, func(s *snapshot) { s.hardDeadline = true }}, want{waits: toDrain, leave: ingress, label: true}},
+		"or would miss the deadline":          {edits{counted, when(230), func(s *snapshot) { s.deadline = at(300) }}, want{waits: toDrain, leave: ingress, label: true, wake: 300}},
+
+		"connection draining comes before the label": {edits{drainingOff}, want{waits: toDrain}},
+		"but is tried only once":                     {edits{drainingOff, func(s *snapshot) { s.drainingTried = map[string]bool{"ingress": true} }}, want{waits: toDrain, leave: ingress, label: true}},
+
 		"the label goes first":                {edits{unlabelled}, want{waits: toDrain, label: true, wake: 5}},
 		"but deregistration waits only 5 s":   {edits{unlabelled, when(5)}, want{waits: toDrain, leave: ingress, label: true}},
 		"the step stays open for the label":   {edits{unlabelled, drained, when(600)}, want{leave: ingress, label: true}},
@@ -96,17 +110,19 @@ func TestDecide(t *testing.T) {
 		"and then ends without it":            {edits{unlabelled, drained, moved, when(30)}, want{leave: ingress, label: true, settled: true}},
 		"a dead instance only gets the label": {edits{func(s *snapshot) { s.Instance.Dead = true }}, want{label: true, settled: true}},
 
-		"the last healthy target stays":             {edits{lastTarget}, want{waits: aSuccessor, wake: successorBy}},
-		"its pod goes if it has no sibling":         {edits{lastTarget, func(s *snapshot) { s.siblings = map[types.UID]bool{"ingress": false} }}, want{wake: successorBy}},
-		"or if no successor has come in time":       {edits{lastTarget, when(successorBy)}, want{}},
-		"counted from when the pods could be read":  {edits{lastTarget, when(400), func(s *snapshot) { s.Drain.Listed = at(100) }}, want{waits: aSuccessor, wake: 460}},
-		"of two departing targets one goes first":   {edits{lastTarget, func(s *snapshot) { s.ingress().Last = false }}, want{waits: toDrain, leave: ingress, label: true}},
-		"the last goes once its pods have moved":    {edits{lastTarget, moved}, want{leave: ingress, label: true}},
-		"unless a successor is starting":            {edits{lastTarget, moved, starting}, want{wake: successorBy}},
-		"and that takes too long":                   {edits{lastTarget, moved, starting, when(successorBy)}, want{leave: ingress, label: true}},
-		"it goes in time for the deadline":          {edits{lastTarget, when(230), func(s *snapshot) { s.deadline = at(300) }}, want{waits: toDrain, leave: ingress, label: true, wake: 300}},
-		"and at once on a Spot instance":            {edits{lastTarget, func(s *snapshot) { s.hardDeadline = true }}, want{waits: toDrain, leave: ingress, label: true}},
-		"a retained instance stays where it's last": {edits{lastTarget, abandoned}, want{keep: ingress}},
+		"the last healthy target stays":              {edits{lastTarget}, want{}},
+		"its pod waits for the other departing ones": {edits{lastTarget, others}, want{waits: aSuccessor, wake: successorBy}},
+		"but leaves before them if they are stuck":   {edits{lastTarget, others, counted, when(successorBy)}, want{keepsNode: true}},
+		"its pod waits for a target that starts":     {edits{lastTarget, starting}, want{waits: aSuccessor, wake: successorBy}},
+		"but goes if that is not healthy in time":    {edits{lastTarget, starting, when(successorBy)}, want{}},
+		"counted from when the pods could be read":   {edits{lastTarget, starting, when(400), func(s *snapshot) { s.Drain.Listed = at(100) }}, want{waits: aSuccessor, wake: 460}},
+		"of two departing targets one goes first":    {edits{lastTarget, func(s *snapshot) { s.ingress().Last = false }}, want{waits: toDrain, leave: ingress, label: true}},
+		"the last goes once its pods have moved":     {edits{lastTarget, moved}, want{leave: ingress, label: true}},
+		"unless a successor is starting":             {edits{lastTarget, moved, starting}, want{wake: successorBy}},
+		"and that takes too long":                    {edits{lastTarget, moved, starting, when(successorBy)}, want{leave: ingress, label: true}},
+		"it goes in time for the deadline":           {edits{lastTarget, when(230), func(s *snapshot) { s.deadline = at(300) }}, want{waits: toDrain, leave: ingress, label: true, wake: 300}},
+		"and at once on a Spot instance":             {edits{lastTarget, func(s *snapshot) { s.hardDeadline = true }}, want{waits: toDrain, leave: ingress, label: true}},
+		"a retained instance stays where it's last":  {edits{lastTarget, abandoned}, want{keep: ingress}},
 
 		"a load balancer with no controller doesn't delay the label": {edits{onlyTargetOfAPI(false)}, want{waits: toDrain, leave: ingress, label: true, wake: 300}},
 		"one with a controller does":                                 {edits{onlyTargetOfAPI(true)}, want{waits: toDrain, leave: ingress, wake: 300}},
@@ -122,7 +138,7 @@ func TestDecide(t *testing.T) {
 
 			o := decide(s)
 
-			got := want{o.drain.Waits["ingress"], o.balancers.Leave, o.balancers.Keep, o.label, o.stop == report.Balancers, 0}
+			got := want{o.drain.Waits["ingress"], o.balancers.Leave, o.balancers.Keep, o.label, o.stop == report.Balancers, o.drain.Traffic["ingress"].KeepsNode, 0}
 			if !o.wake.IsZero() {
 				got.wake = int(o.wake.Sub(began).Seconds())
 			}

@@ -101,7 +101,7 @@ func (d *Departure) discover(ctx context.Context, s *snapshot) (balancer.View, [
 	return view, warnings
 }
 
-// firstOrder is the order at the start of the drain, with the gates as good as passed and the label as good as set.
+// firstOrder is the order at the start of the drain, with the gates as good as passed, and nothing else in the way of the label.
 func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []drain.Forecast) order {
 	s.label.done, s.pods, s.Report = true, []drain.Pod{}, s.Report.Clone()
 	s.Report.Step(report.PreDrain).Status, s.Report.Step(report.Balancers).Started = report.Done, s.now
@@ -110,9 +110,16 @@ func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []dra
 			s.pods = append(s.pods, f.Pod)
 		}
 	}
-	for _, pod := range decide(s).lastPods {
-		d.spawn(func() { d.watchSiblings(ctx, pod) })
-		s.siblings = d.awaitFor(ctx, planReadTimeout, func(s *snapshot) bool { _, known := s.siblings[pod.UID]; return known }).siblings
+	s.Drain.BalancersLeft = true
+	s.drainingTried = map[string]bool{}
+	for _, r := range s.balancers.Registrations {
+		s.drainingTried[r.ID] = true
+	}
+	if s.node != nil {
+		if s.podCache = d.await(ctx, func(s *snapshot) bool { return s.podCache != nil }).podCache; s.podCache != nil {
+			s.podCache.AwaitAnswer(ctx)
+		}
+		s.idle = s.idleServices()
 	}
 	return decide(s)
 }
@@ -125,6 +132,8 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 	for _, r := range s.balancers.Registrations {
 		when := "at once, while the pods move"
 		switch {
+		case s.idle[r.Service]:
+			when = "with no wait for its delay, since the node has no pod of its Service"
 		case s.Policy.Order == config.Sequential:
 			when, afterwards = "after the drain", max(afterwards, r.Delay)
 		case !slices.Contains(o.balancers.Leave, r.ID):
@@ -132,6 +141,7 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 		default:
 			overlapped = max(overlapped, r.Delay)
 			for _, pod := range s.servedBy(r) {
+				when = "once its pods on this node have been replaced, or can be spared"
 				waits[pod.UID] = max(waits[pod.UID], r.Delay)
 			}
 		}

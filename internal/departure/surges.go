@@ -12,8 +12,15 @@ import (
 	"github.com/offramp/offramp/internal/workload"
 )
 
-// undoTimeout bounds the tries to undo the surges of a departure that is called off, and lastUndoTimeout those of a run that is being stopped.
+// undoTimeout bounds the tries to put back what a departure has changed, and lastUndoTimeout those of a run that is being stopped.
 const undoTimeout, lastUndoTimeout = 15 * time.Minute, 5 * time.Second
+
+func undoTimeoutFor(how workload.Undo) time.Duration {
+	if how == workload.AtOnce {
+		return lastUndoTimeout
+	}
+	return undoTimeout
+}
 
 // undoSurges leaves no pod without an owner, on an instance that lives on. On one that is being
 // terminated, the ReplicaSet would take the doomed pod back and might delete its replacement. It reports false if ctx has cut it short.
@@ -24,11 +31,7 @@ func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result re
 	if !mayHaveSurged || s.step(report.Drain).Status == report.Done || doomed {
 		return true
 	}
-	timeout := undoTimeout
-	if how == workload.AtOnce {
-		timeout = lastUndoTimeout
-	}
-	trying, cancel := context.WithTimeout(ctx, timeout)
+	trying, cancel := context.WithTimeout(ctx, undoTimeoutFor(how))
 	defer cancel()
 	err := retry.Do(trying, d.log(), "undoing surges", func(trying context.Context) error {
 		if result == report.Closed && !s.Action.Survives {

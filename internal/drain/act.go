@@ -21,7 +21,7 @@ import (
 func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (again time.Time) {
 	switch d.action {
 	case surge:
-		r.surge(ctx, t)
+		r.surge(ctx, t, p.workload.Unreached)
 	case undoSurge:
 		r.undoSurge(ctx, t)
 	case withdraw, evict:
@@ -35,9 +35,9 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 	return time.Time{}
 }
 
-func (r *run) surge(ctx context.Context, t *tracked) {
+func (r *run) surge(ctx context.Context, t *tracked, unreached int) {
 	pod, own := t.ref(), t.own
-	available := own.StartSurge(t.UID)
+	available := own.StartSurge(t.UID, unreached)
 	r.countRound(t)
 	t.inFlight = true
 	r.enqueue(func() func() {

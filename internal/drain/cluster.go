@@ -18,6 +18,7 @@ const maxInFlight = 32
 // Cluster is what the drains of one invocation share.
 type Cluster struct {
 	Workloads *workload.Tracker
+	access    *kube.Access
 
 	// A deletion can wait long for its check, and must not keep evictions out meanwhile.
 	evictions, deletions slots
@@ -25,7 +26,7 @@ type Cluster struct {
 	pace                 change.Pace
 	cordons              pendingCordons
 	pdbReservations      pdbReservations
-	// deciding makes one step of looking at a pod's workload, and counting the pod out of it.
+	// deciding makes one step of looking at the workloads of a node's pods, and counting the pods out of them.
 	deciding sync.Mutex
 
 	pdbs        shared[pdb]
@@ -36,7 +37,7 @@ type Cluster struct {
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
 func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
-	c := &Cluster{evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight), backlog: newBacklog()}
+	c := &Cluster{access: access, evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight), backlog: newBacklog()}
 	c.Workloads = workload.NewTracker(ctx, log, access)
 	c.cordons.pending = map[string]*pendingCordon{}
 	c.pdbs.start = func(k *kube.Client) *kube.Cache[pdb] { return pdbQuery(k).Cache(ctx, log) }

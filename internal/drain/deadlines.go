@@ -67,12 +67,12 @@ func planQueues(queues []queue, earliest, latest time.Time) time.Time {
 // halfway is the earliest that the deadline makes any pod go.
 func (p podState) halfway() time.Time { return p.began.Add(p.options.Deadline.Sub(p.began) / 2) }
 
-// latestStart is when the pod must begin to stop in order to end before the deadline.
+// latestStart is when the pod must begin to stop, or its node to leave its load balancers, in order to end before the deadline.
 func (p podState) latestStart() time.Time {
 	if p.options.Deadline.IsZero() {
 		return time.Time{}
 	}
-	return change.Latest(p.options.Deadline.Add(-p.pod.Grace-kubeletMargin), p.halfway())
+	return change.Latest(p.options.Deadline.Add(-p.pod.Grace-kubeletMargin-p.traffic.Delay), p.halfway())
 }
 
 // lastCall is when a pod that has not begun to stop counts as blocked, whatever has become of its evictions.

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -36,6 +37,8 @@ const (
 	wait action = iota
 	surge
 	undoSurge
+	// deregister takes the place of withdraw, evict and force for a pod that keeps its node in load balancers.
+	deregister
 	// withdraw takes the pod out of its Services, as the first half of its eviction.
 	withdraw
 	evict
@@ -76,6 +79,11 @@ type podState struct {
 	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
 	underPDB, keptByPDB, pdbExpectsNoPods bool
 	capacity                              capacity
+	// traffic is set if trafficKnown. deregistered means that the pod counts as gone since its node has left its load balancers.
+	traffic                    Traffic
+	trafficKnown, deregistered bool
+	// keptForTraffic says why its PDB can't spare it, where only the pods that get traffic are counted.
+	keptForTraffic string
 	// pdbsUnknown means that the cluster's PDBs can't be read now.
 	pdbsUnknown bool
 	// needed is that of the last decision while its kubelet reported. Kubernetes marks a silent node's pods as not ready.
@@ -144,7 +152,7 @@ func decide(p podState) (d decision) {
 		d = p.awaitEnd()
 	case p.waitsFor.kind != nothing && !change.Due(p.stopsWaitingAt(), p.now):
 		d = decision{reason: p.waitsFor.reason, wake: p.stopsWaitingAt()}
-		if p.waitsFor.kind == loadBalancers || p.options.ShortenGrace { // the replacement may as well start meanwhile
+		if p.waitsFor.kind == loadBalancers && p.trafficKnown || p.options.ShortenGrace { // the replacement may as well start meanwhile
 			p.surgeIfDue(&d, p.risk())
 		}
 	default:
@@ -156,6 +164,10 @@ func decide(p podState) (d decision) {
 	}
 	if p.attempts.inFlight {
 		d.action = wait
+	}
+	if p.traffic.KeepsNode && (d.action == withdraw || d.action == evict || d.action == force) {
+		d.action = deregister
+		d.reason = cmp.Or(d.reason, "waits for its node to leave its load balancers")
 	}
 	if d.action == giveUp && p.pod.expendable != "" {
 		d.blocked = false
@@ -278,7 +290,8 @@ func (p podState) evictOrDelete() decision {
 		d.warnAt = WarningTime(p.clock, due)
 	}
 	pastLastCall := p.options.Force && change.Due(p.lastCall(), p.now)
-	mayEvict := !p.protected() && !p.now.Before(p.withdrawalEnds())
+	kept := p.protected() || p.keptForTraffic != ""
+	mayEvict := !kept && !p.now.Before(p.withdrawalEnds())
 	mayForce := d.blocked && change.Due(d.forceAt, p.now)
 	eviction := evict
 	if p.needsWithdrawal() {
@@ -292,7 +305,7 @@ func (p podState) evictOrDelete() decision {
 		d.action = eviction
 	case change.Due(p.options.Deadline, p.now) && (!mayForce || !a.deleteAt.IsZero()):
 		d.action = giveUp
-	case !p.protected() && !a.evicted && !pastLastCall: // only a fresh answer is a reason to force a pod, or to give up on it
+	case !kept && !a.evicted && !pastLastCall: // only a fresh answer is a reason to force a pod, or to give up on it
 	case d.blocked && change.Due(p.giveUpAt(), p.now):
 		d.action = giveUp
 	case mayForce && !p.now.Before(a.deleteAt):
@@ -324,7 +337,7 @@ func (p podState) protected() bool {
 }
 
 func (p podState) blocked() bool {
-	return p.protected() || p.attempts.refused || change.Due(p.blockedAt(), p.now) || change.Due(p.lastCall(), p.now)
+	return p.protected() || p.attempts.refused || p.keptForTraffic != "" || change.Due(p.blockedAt(), p.now) || change.Due(p.lastCall(), p.now)
 }
 
 // blockedAt is when requests that have no effect make the pod count as blocked.
@@ -342,6 +355,8 @@ func (p podState) reason() string {
 		return "is left to finish, by " + p.pod.Protected
 	case p.protected() && p.attempts.deletingSince.IsZero():
 		return "has " + p.pod.Protected
+	case p.keptForTraffic != "":
+		return p.keptForTraffic
 	case p.attempts.reason == "" && change.Due(p.lastCall(), p.now):
 		return "could not be evicted before the deadline"
 	}

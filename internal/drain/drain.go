@@ -103,6 +103,7 @@ func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
 	services := n.cluster.services.get(n.Client)
 	r.awaitCaches(ctx, services, pdbs)
 	pods.AwaitAnswer(ctx)
+	r.tellIfNoneTakesTraffic()
 	leaveBacklog := r.joinBacklog(ctx)
 	defer leaveBacklog()
 	rest, leave := n.cluster.pace.Join()
@@ -212,13 +213,18 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 	p := pass{over: r.requests.open == 0, undecided: !namespacesAwaited.IsZero(), wake: namespacesAwaited}
 	var n news
 	keptFrom := int64(math.MaxInt64)
+	keeping := 0
+	var consents []consent
+	r.node.cluster.deciding.Lock()
+	defer r.node.cluster.deciding.Unlock()
 	for _, t := range leaving {
 		reason, placeKnown := options.Waits[t.UID]
+		keepsNode := options.Traffic[t.UID].KeepsNode
 		var waitsFor prerequisite
 		switch {
 		case !namespacesAwaited.IsZero():
 			waitsFor = prerequisite{namespaceRead, awaitsNamespace}
-		case int64(t.Priority) >= keptFrom:
+		case int64(t.Priority) >= keptFrom && !keepsNode: // a pod of a lower priority may be waiting for the node to leave too
 			waitsFor = prerequisite{lowerPriorities, GoesLater}
 		case reason != "":
 			waitsFor = prerequisite{loadBalancers, reason}
@@ -227,6 +233,12 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		if placeKnown {
 			state, d = r.handle(ctx, t, waitsFor, t.allowance(options), v.pdbs, now)
 			n.note(t, state, d)
+		}
+		if keepsNode {
+			keeping++
+			if d.action == deregister || d.action == giveUp || t.isOnItsWay() {
+				consents = append(consents, consent{t, state, d})
+			}
 		}
 		n.unexplained = n.unexplained || !placeKnown
 		p.undecided = p.undecided || !placeKnown
@@ -240,6 +252,9 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		keptFrom = min(keptFrom, n.keptFrom(t, state, d))
 		p.over = p.over && t.state.GivenUp
 		p.wake = change.Earliest(p.wake, d.wake)
+	}
+	if keeping > 0 && len(consents) == keeping && !r.State.BalancersLeft {
+		p.wake = change.Earliest(p.wake, r.leaveBalancers(consents, now))
 	}
 	if p.moving && !p.undecided {
 		r.State.OnlyWaitingSince = time.Time{}
@@ -262,10 +277,13 @@ func (t *tracked) isMoving(waitsFor prerequisite, d decision) bool {
 
 // handle decides about one pod, and starts what it has decided.
 func (r *run) handle(ctx context.Context, t *tracked, waitsFor prerequisite, options Options, pdbs kube.View[pdb], now time.Time) (podState, decision) {
-	r.node.cluster.deciding.Lock()
-	defer r.node.cluster.deciding.Unlock()
-	state := r.podState(t, waitsFor, options, pdbs, now)
+	keepsNode := options.Traffic[t.UID].KeepsNode && !t.isOnItsWay()
+	state := r.podState(t, waitsFor, keepsNode, options, pdbs, now)
 	d := decide(state)
+	if keepsNode && r.mayGoFirst(t, state, d) {
+		state = r.podState(t, waitsFor, false, options, pdbs, now)
+		d = decide(state)
+	}
 	d.wake = change.Earliest(d.wake, r.act(ctx, t, state, d), r.readCapacity(ctx, state, d.risk))
 	if !options.kubeletDown() {
 		t.state.Needed = d.needed
@@ -276,8 +294,10 @@ func (r *run) handle(ctx context.Context, t *tracked, waitsFor prerequisite, opt
 // releaseWorkloads counts the pods that the drain leaves behind as their workloads' again.
 func (r *run) releaseWorkloads() {
 	for uid, t := range r.tracked {
-		if t.own != nil && !t.Terminating && t.state.Request == "" {
-			t.own.Release(uid)
+		for _, w := range t.workloads {
+			if !t.Terminating && t.state.Request == "" {
+				w.Keep(uid)
+			}
 		}
 	}
 	r.follower.Close()

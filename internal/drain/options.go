@@ -38,6 +38,8 @@ type Options struct {
 	// Waits has an entry for each pod whose place in the order of work is known. It is empty if the pod
 	// may go, and otherwise says which load balancer the pod waits for. Its clock stands still meanwhile.
 	Waits map[types.UID]string
+	// Traffic has an entry for each pod that takes traffic by node, once its load balancers are known.
+	Traffic map[types.UID]Traffic
 }
 
 func (o Options) kubeletDown() bool { return o.Dead || o.Unreachable }

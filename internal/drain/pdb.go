@@ -19,10 +19,10 @@ import (
 
 // pdb is a PodDisruptionBudget. It only tells when an eviction is worth trying: the API server decides.
 type pdb struct {
-	namespace, name string
-	version         string
-	selector        labels.Selector
-	allowed         int32
+	namespace, name         string
+	version                 string
+	selector                labels.Selector
+	allowed, desiredHealthy int32
 	// neverAllows means that it needs every one of its pods.
 	neverAllows bool
 	// expectsNoPods means that its status counts none, as when none of its pods has an owner.
@@ -56,9 +56,10 @@ func pdbQuery(client *kube.Client) kube.Query[*policyv1.PodDisruptionBudgetList,
 			b := pdb{
 				namespace: object.Namespace, name: object.Name, version: object.ResourceVersion,
 				selector: selector, short: object.Status.CurrentHealthy < object.Status.ExpectedPods,
-				neverAllows:   object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
-				edited:        object.Generation > 1,
-				expectsNoPods: object.Status.ExpectedPods == 0,
+				neverAllows:    object.Status.ExpectedPods > 0 && object.Status.DesiredHealthy >= object.Status.ExpectedPods,
+				desiredHealthy: object.Status.DesiredHealthy,
+				edited:         object.Generation > 1,
+				expectsNoPods:  object.Status.ExpectedPods == 0,
 			}
 			if object.Status.ObservedGeneration >= object.Generation {
 				b.allowed = object.Status.DisruptionsAllowed

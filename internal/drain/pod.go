@@ -43,6 +43,8 @@ type Pod struct {
 	Local []string
 	// HostPort means that any load balancer may send it traffic through this node alone.
 	HostPort bool
+	// ServicesUnknown means that Local may be incomplete. HostPort is then set too.
+	ServicesUnknown bool
 
 	version, templateHash string
 	labels                map[string]string

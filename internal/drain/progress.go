@@ -69,7 +69,8 @@ func withoutPods(state record.Drain) record.Drain {
 // tellPods calls OnPods, if anything has changed that the order of work depends on.
 func (r *run) tellPods(leaving []*tracked) {
 	same := func(a *tracked, b Pod) bool {
-		return a.UID == b.UID && a.Terminating == b.Terminating && a.HostPort == b.HostPort && slices.Equal(a.Local, b.Local)
+		return a.UID == b.UID && a.Terminating == b.Terminating && a.HostPort == b.HostPort &&
+			a.ServicesUnknown == b.ServicesUnknown && slices.Equal(a.Local, b.Local)
 	}
 	if r.told.pods != nil && slices.EqualFunc(leaving, r.told.pods, same) {
 		return

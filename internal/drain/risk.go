@@ -51,6 +51,8 @@ func (p podState) risk() risk {
 		return unfinishedJob
 	case p.workload == nil || !p.pod.ready || p.pod.withdrawn && p.workload.Reserved:
 		return noRisk
+	case p.deregistered && p.workload.Ready > 0: // it has counted as gone since then
+		return noRisk
 	case !p.workload.Known:
 		return workloadUnknown
 	case p.workload.Replicas == 0 || p.workload.Replaced || p.workload.Pinned:

@@ -2,9 +2,8 @@ package drain
 
 import (
 	"context"
-	"log/slog"
-	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -14,40 +13,51 @@ import (
 
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
-	"github.com/offramp/offramp/internal/workload"
 )
 
-// service is a Service that has a selector.
+const drainingAnnotation = "service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled"
+
+// service is a Service that has a selector, or that refuses connection draining.
 type service struct {
 	namespace, name string
 	selector        labels.Set
 	// local means externalTrafficPolicy: Local, and ipTargets that it asks for a load balancer whose targets are its pods.
 	local, headless, ipTargets bool
+	refusesDraining            bool
 }
 
 func (s service) String() string { return s.namespace + "/" + s.name }
+
+func compareService(s service, name string) int { return strings.Compare(s.String(), name) }
+
+func (s service) selects(p Pod) bool {
+	return s.namespace == p.Namespace && len(s.selector) > 0 && labels.ValidatedSetSelector(s.selector).Matches(labels.Set(p.labels))
+}
 
 func serviceQuery(client *kube.Client) kube.Query[*corev1.ServiceList, *corev1.Service, service] {
 	return kube.Query[*corev1.ServiceList, *corev1.Service, service]{
 		What: "services", Client: client, From: client.Core.Services(metav1.NamespaceAll),
 		Keep: func(s *corev1.Service) (service, bool) {
+			draining, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(s.Annotations[drainingAnnotation])))
+			refuses := err == nil && !draining
 			return service{
-				namespace: s.Namespace, name: s.Name, selector: s.Spec.Selector,
+				refusesDraining: refuses,
+				namespace:       s.Namespace, name: s.Name, selector: s.Spec.Selector,
 				local:    s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 				headless: s.Spec.ClusterIP == corev1.ClusterIPNone, ipTargets: asksForIPTargets(s),
-			}, len(s.Spec.Selector) > 0
+			}, len(s.Spec.Selector) > 0 || refuses
 		},
 	}
 }
 
 // selecting returns the Services that select the pod. all is sorted as a cache sorts it.
 func selecting(all []service, p Pod) (services []service) {
-	first, _ := slices.BinarySearchFunc(all, p.Namespace+"/", func(s service, prefix string) int { return strings.Compare(s.String(), prefix) })
+	first, _ := slices.BinarySearchFunc(all, p.Namespace+"/", compareService)
 	for _, s := range all[first:] {
 		if s.namespace != p.Namespace {
 			break
 		}
-		if labels.ValidatedSetSelector(s.selector).Matches(labels.Set(p.labels)) {
+		if s.selects(p) {
 			services = append(services, s)
 		}
 	}
@@ -59,6 +69,7 @@ func selecting(all []service, p Pod) (services []service) {
 func withServices(p Pod, services kube.View[service]) Pod {
 	unknown := !services.Synced && len(services.Items) == 0
 	p.HostPort = p.HostPort || unknown
+	p.ServicesUnknown = unknown
 	p.inService = unknown
 	for _, s := range selecting(services.Items, p) {
 		p.inService = true
@@ -73,36 +84,30 @@ func withServices(p Pod, services kube.View[service]) Pod {
 	return p
 }
 
-// WatchSiblings tells whether another node has, or is about to have, a pod that can
-// take p's traffic. It returns once one has been seen, or ctx has ended.
-func (n *Node) WatchSiblings(ctx context.Context, log *slog.Logger, p Pod, tell func(found bool)) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	kube.Query[*corev1.PodList, *corev1.Pod, struct{}]{
-		What: "the siblings of " + p.String(), Client: n.Client, From: n.Client.Core.Pods(p.Namespace), Labels: n.siblingLabels(p).String(),
-		Keep: func(other *corev1.Pod) (struct{}, bool) {
-			return struct{}{}, other.Spec.NodeName != n.Name && !workload.HasFinished(other)
-		},
-	}.Cache(ctx, log).Each(ctx, func(view kube.View[struct{}]) {
-		if view.Synced {
-			tell(len(view.Items) > 0)
-		}
-		if len(view.Items) > 0 {
-			cancel()
-		}
-	})
+// IsIdle reports whether the Service is known to have traffic policy Local and no pod on the node,
+// not even one that is stopping. Its load balancer can then have no connection there.
+func (n *Node) IsIdle(name string, pods *kube.Cache[Pod]) bool {
+	services := n.cluster.services.get(n.Client).View()
+	i, found := slices.BinarySearchFunc(services.Items, name, compareService)
+	if !services.Synced || !found {
+		return false
+	}
+	s := services.Items[i]
+	return s.local && len(s.selector) > 0 && pods.HasNone(func(p Pod) bool { return !p.finished && s.selects(p) })
 }
 
-// siblingLabels returns the labels that p shares with its siblings.
-func (n *Node) siblingLabels(p Pod) labels.Set {
-	for _, s := range selecting(n.cluster.services.get(n.Client).View().Items, p) {
-		if s.local {
-			return s.selector
+// RefusingDraining returns the Services whose annotation turns connection draining off. One that can't be
+// read before ctx ends is not among them: the attribute is put back, while a request that is cut is lost.
+func (c *Cluster) RefusingDraining(ctx context.Context) map[string]bool {
+	client, err := c.access.Client(ctx)
+	if err != nil {
+		return nil
+	}
+	refusing := map[string]bool{}
+	for _, s := range c.services.get(client).Await(ctx).Items {
+		if s.refusesDraining {
+			refusing[s.String()] = true
 		}
 	}
-	common := maps.Clone(p.labels)
-	for _, own := range []string{appsv1.DefaultDeploymentUniqueLabelKey, appsv1.ControllerRevisionHashLabelKey, appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel} {
-		delete(common, own)
-	}
-	return common
+	return refusing
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // podState gathers what decide needs, and keeps the pod's clock.
-func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs kube.View[pdb], now time.Time) podState {
+func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, options Options, pdbs kube.View[pdb], now time.Time) podState {
 	t.pdbs = covering(pdbs.Items, t.Pod)
 	if len(t.pdbs) == 1 {
 		t.state.PDB = t.pdbs[0].String()
@@ -31,6 +31,11 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 		began: r.Began, firstSeen: t.firstSeen, now: now, stopping: t.state.Stopping, unknownSince: r.State.UnknownSince,
 		catchUpEnds: r.catchUpEnds, noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)), leadEnds: t.told.leadEnds(options.Deadline, now),
 	}
+	p.traffic, p.trafficKnown = options.Traffic[t.UID]
+	if !keepsNode {
+		p.traffic.KeepsNode, p.traffic.Delay = false, 0
+	}
+	p.deregistered = !t.state.DrainsUntil.IsZero()
 	p.needed = t.state.Needed
 	p.pdbsUnknown = !pdbs.Synced
 	p.pdbExpectsNoPods = len(t.pdbs) == 1 && t.pdbs[0].expectsNoPods
@@ -65,9 +70,13 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, options Options, pdbs 
 	return p
 }
 
-// readWorkloads adds the workload of the pod's controller and, once the pod is blocked, those of its PDBs.
+// readWorkloads adds the workload of the pod's controller and, if the pod is blocked or takes traffic by node, those of its PDBs.
 // Progress counts for the pod only where it is waiting for that workload.
 func (r *run) readWorkloads(t *tracked, p *podState) {
+	traffic := workload.Traffic{Balancers: p.traffic.Balancers}
+	if p.traffic.KeepsNode {
+		traffic.Without = r.node.Name
+	}
 	add := func(ref record.WorkloadRef, selector string, awaited bool) (*workload.Workload, workload.Status) {
 		key := ref.Key()
 		past := r.State.Workloads[key]
@@ -75,7 +84,10 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 			past.Progress = r.started
 		}
 		w := r.follower.Follow(ref, selector, past)
-		s := w.Status(t.UID, p.now)
+		if p.deregistered {
+			w.Deregister(t.UID, t.state.DrainsUntil)
+		}
+		s := w.StatusWith(traffic, t.UID, p.now)
 		r.keep(key, s)
 		t.workloads[key] = w
 		if awaited {
@@ -98,11 +110,18 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 			r.Warn("no pod is replaced before it goes, since its controller can't be read: apply rbac.yaml: " + s.Forbidden.Error())
 		}
 	}
+	for _, b := range t.pdbs {
+		if t.serving() && !t.Terminating && (p.deregistered || len(traffic.Balancers) > 0) {
+			if _, s := add(b.workload(), b.selector.String(), false); !p.deregistered {
+				p.checkTraffic(b, s)
+			}
+		}
+	}
 	if !p.blocked() || t.Terminating {
 		return
 	}
 	for _, b := range t.guardingPDBs() {
-		_, s := add(b.workload(), b.selector.String(), t.refusedByPDB)
+		_, s := add(b.workload(), b.selector.String(), t.refusedByPDB || p.keptForTraffic != "")
 		p.queues = append(p.queues, queue{Status: s, reclosed: s.Opened && b.allowed == 0})
 	}
 	if !t.ready { // only ready pods are forced one at a time

@@ -30,6 +30,8 @@ type Group struct {
 	Short bool
 	// WantsNone means that its desired capacity is 0.
 	WantsNone bool
+	// ReplacesDeregistered means that it replaces an instance which is in service and fails its load balancers' health checks.
+	ReplacesDeregistered bool
 }
 
 // NotIgnored returns the groups that no tag exempts.
@@ -95,6 +97,8 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 		for _, g := range page.AutoScalingGroups {
 			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}, HasPool: g.WarmPoolConfiguration != nil, Short: short(g)}
 			group.WantsNone = aws.ToInt32(g.DesiredCapacity) == 0
+			group.ReplacesDeregistered = strings.Contains(aws.ToString(g.HealthCheckType), "ELB") &&
+				len(g.LoadBalancerNames)+len(g.TargetGroupARNs)+len(g.TrafficSources) > 0 && !suspends(g, "HealthCheck") && !suspends(g, "ReplaceUnhealthy")
 			if p := g.InstanceLifecyclePolicy; p != nil && p.RetentionTriggers != nil {
 				group.Retains = p.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
 			}
@@ -108,6 +112,10 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 		}
 	}
 	return groups, nil
+}
+
+func suspends(g types.AutoScalingGroup, process string) bool {
+	return slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == process })
 }
 
 // AddPool adds the instances that are in the group's warm pool, or on their way there.

@@ -271,6 +271,18 @@ func (c *Cache[V]) Len() int {
 	return len(c.items)
 }
 
+// HasNone reports whether the cache is in sync, and no item matches. It makes no View either.
+func (c *Cache[V]) HasNone(matches func(V) bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, item := range c.items {
+		if matches(item) {
+			return false
+		}
+	}
+	return c.items != nil && c.err == nil
+}
+
 // Await returns the view once the server has answered, with a list or an error, or ctx has ended.
 func (c *Cache[V]) Await(ctx context.Context) View[V] {
 	c.AwaitAnswer(ctx)

@@ -87,6 +87,10 @@ type DrainOptions struct {
 
 func (o Operator) newRecord(ctx context.Context, id string, options DrainOptions) (record.Record, error) {
 	group, _, err := o.own(ctx, id)
+	if err == nil && !options.Terminating && group.ReplacesDeregistered && group.States[id] == "InService" {
+		err = fmt.Errorf("the group %s has ELB health checks, and may replace %s once that has left its load balancers. Put it in Standby first: "+
+			"aws autoscaling enter-standby --auto-scaling-group-name %[1]q --instance-ids %[2]s --should-decrement-desired-capacity", group.Name, id)
+	}
 	r := record.New(hook.Action{Instance: id, Group: group.Name, Survives: !options.Terminating}, o.Settings, group)
 	r.Policy.MaxDrains = 0 // no leader would grant it a slot
 	r.Policy.DrainTimeout = cmp.Or(options.Timeout, r.Policy.DrainTimeout)

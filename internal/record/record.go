@@ -70,6 +70,8 @@ type Record struct {
 	Queue            Queue     `json:"queue,omitzero"`
 	// LabelWanted is when it was decided to set the exclusion label.
 	LabelWanted time.Time `json:"label_wanted,omitzero"`
+	// DrainingTurnedOn has the classic load balancers whose connection draining is to be turned off again, each with the timeout that it had.
+	DrainingTurnedOn map[string]time.Duration `json:"draining_turned_on,omitempty"`
 
 	Drain Drain `json:"drain,omitzero"`
 	// Outages are those that the drain has caused, and whose end has yet to be seen.

@@ -108,6 +108,8 @@ type Balancer struct {
 	Drained      time.Time `json:"drained,omitzero"`
 	// Deregistrations counts offramp's calls. It is above 1 if something registered the instance again.
 	Deregistrations int `json:"deregistrations,omitempty"`
+	// Idle means that its delay was not waited for, since the node had no pod of its Service, whose traffic policy is Local.
+	Idle bool `json:"idle,omitempty"`
 }
 
 // Command is the SSM command of a gate or of the purge, and what route-purge printed.

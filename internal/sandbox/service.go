@@ -58,6 +58,8 @@ type ServiceSpec struct {
 	Controller Controller
 	// IgnoresLabel makes that controller register the labelled nodes too.
 	IgnoresLabel bool
+	// Annotations are the Service's.
+	Annotations map[string]string
 }
 
 // Service is an app behind a balancer.
@@ -82,7 +84,7 @@ func (w *World) AddService(spec ServiceSpec) *Service {
 		spec.Balancer.Tags["kubernetes.io/service-name"] = w.Namespace + "/" + spec.Balancer.Name
 		policy := map[Policy]corev1.ServiceExternalTrafficPolicy{PolicyCluster: "Cluster", PolicyLocal: "Local"}[spec.Policy]
 		_, err := w.Core.Services(w.Namespace).Create(w.ctx, &corev1.Service{
-			ObjectMeta: metav1.ObjectMeta{Name: spec.Balancer.Name},
+			ObjectMeta: metav1.ObjectMeta{Name: spec.Balancer.Name, Annotations: spec.Annotations},
 			Spec: corev1.ServiceSpec{
 				Type: corev1.ServiceTypeLoadBalancer, ExternalTrafficPolicy: policy,
 				Selector: map[string]string{"app": spec.App}, Ports: []corev1.ServicePort{{Port: 80}},

@@ -23,6 +23,16 @@ func (s Set) Name(cluster string) bool {
 		slices.ContainsFunc(namedInValue(), func(key string) bool { return s[key] == cluster })
 }
 
+// NameSomeCluster reports whether they have a tag by which the cloud controller manager names a cluster.
+func (s Set) NameSomeCluster() bool {
+	for key := range s {
+		if key == "KubernetesCluster" || strings.HasPrefix(key, "kubernetes.io/cluster/") {
+			return true
+		}
+	}
+	return false
+}
+
 // Ignored reports whether the tags exempt their group or instance.
 func (s Set) Ignored() bool {
 	for key, value := range s {

@@ -27,6 +27,8 @@ type Status struct {
 	Replicas, Floor int
 	// Ready and Available count its other pods that have not been told to go. The latter have been ready for minReadySeconds.
 	Ready, Available int
+	// Unreached counts those that are left out of both, since their instances are not healthy targets.
+	Unreached int
 	// ReadySince is when the first of those became ready, if that is known.
 	ReadySince time.Time
 	// Reserved means that this pod has been told to go.
@@ -60,7 +62,7 @@ type Status struct {
 // count is the part of a Status that takes a pass over the workload's pods.
 type count struct {
 	replicas, ready, available, departing int
-	surged, surgeTarget                   int
+	surged, surgeTarget, availableOwned   int
 	readySince, stopsUntil, startedAt     time.Time
 	unschedulableSince                    time.Time
 	newestScheduled, newestUnschedulable  time.Time
@@ -71,6 +73,11 @@ type count struct {
 
 // Status returns how the workload stands now. pod may be empty.
 func (w *Workload) Status(pod types.UID, now time.Time) Status {
+	return w.StatusWith(Traffic{}, pod, now)
+}
+
+// StatusWith is Status for a pod that takes traffic by node.
+func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Status {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c := w.count(now)
@@ -99,6 +106,12 @@ func (w *Workload) Status(pod types.UID, now time.Time) Status {
 		if !now.Before(w.availableAt(m)) {
 			s.Available--
 		}
+	}
+	if len(traffic.Balancers) > 0 {
+		// A surged pod stays for minutes while its connections drain. So only the replacements that are still starting count against maxSurge.
+		s.MaySurge = s.MaySurge || c.surgeTarget-c.availableOwned < w.spec.surgeLimit(c.replicas)
+		w.discount(&s, pod, traffic, now)
+		s.Recovered = s.Recovered && c.available-s.Unreached >= int(w.forced.Healthy)
 	}
 	if target, surged := w.surgeTargetOf(m); surged {
 		s.Surged = true
@@ -165,7 +178,8 @@ func (w *Workload) count(now time.Time) *count {
 }
 
 func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) {
-	if target, surged := w.surgeTargetOf(m); surged && !m.terminating {
+	target, surged := w.surgeTargetOf(m)
+	if surged && !m.terminating {
 		c.surged++
 		c.surgeTarget = max(c.surgeTarget, target) // surges that overlap all count from before the first
 	}
@@ -188,7 +202,12 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 			c.expires = change.Earliest(c.expires, at)
 		} else {
 			c.available++
+			if !surged {
+				c.availableOwned++
+			}
 		}
+	case m.ready && !w.forcedPods[m.uid]:
+		c.stopsUntil = change.Latest(c.stopsUntil, w.deregistered[m.uid])
 	case m.terminating && !w.forcedPods[m.uid]:
 		c.stopsUntil = change.Latest(c.stopsUntil, m.stopsUntil)
 	case m.unschedulable:

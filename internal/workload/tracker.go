@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
@@ -20,6 +21,8 @@ type Tracker struct {
 	ctx    context.Context
 	log    *slog.Logger
 	access *kube.Access
+	// instances has each Node's instance, by the Node's name.
+	instances *batch.Batcher[string, string]
 
 	mu        sync.Mutex
 	workloads map[string]*Workload
@@ -27,14 +30,16 @@ type Tracker struct {
 
 // NewTracker returns a Tracker whose watches end with ctx at the latest.
 func NewTracker(ctx context.Context, log *slog.Logger, access *kube.Access) *Tracker {
-	return &Tracker{ctx: ctx, log: log, access: access, workloads: map[string]*Workload{}}
+	t := &Tracker{ctx: ctx, log: log, access: access, workloads: map[string]*Workload{}}
+	t.instances = batch.Recent(ctx, shortestSpecAge, t.readInstance)
+	return t
 }
 
 func (t *Tracker) get(key string) *Workload {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.workloads[key] == nil {
-		t.workloads[key] = newWorkload()
+		t.workloads[key] = newWorkload(t)
 	}
 	return t.workloads[key]
 }

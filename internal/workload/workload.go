@@ -15,6 +15,8 @@ import (
 
 // Workload is what the drains of all nodes know of one workload, and what they are doing to it.
 type Workload struct {
+	tracker *Tracker
+
 	mu        sync.Mutex
 	followers map[*Follower]bool
 	stop      context.CancelFunc
@@ -23,6 +25,8 @@ type Workload struct {
 	spec             *Spec
 	members          map[types.UID]member
 	specErr, podsErr error
+	// instances has those of the pods that it was asked of. An entry is nil until its Node has been read.
+	instances map[types.UID]*string
 	// counted is nil whenever something has changed.
 	counted *count
 
@@ -33,6 +37,8 @@ type Workload struct {
 	// going has since when pods have been told to go, and surging those whose surge has been asked for, until the watch shows it.
 	going   map[types.UID]time.Time
 	surging map[types.UID]int
+	// deregistered has the pods whose nodes have left their load balancers, and when their connections will have drained.
+	deregistered map[types.UID]time.Time
 	// forced is the last ready pod that was made to go, and forcing means that its request has yet to be answered.
 	// forcedPods has all such pods, since their going is no progress.
 	forced     record.Forcing
@@ -40,12 +46,15 @@ type Workload struct {
 	forcedPods map[types.UID]bool
 }
 
-func newWorkload() *Workload {
+func newWorkload(t *Tracker) *Workload {
 	return &Workload{
-		followers:  map[*Follower]bool{},
-		going:      map[types.UID]time.Time{},
-		surging:    map[types.UID]int{},
-		forcedPods: map[types.UID]bool{},
+		tracker:      t,
+		instances:    map[types.UID]*string{},
+		deregistered: map[types.UID]time.Time{},
+		followers:    map[*Follower]bool{},
+		going:        map[types.UID]time.Time{},
+		surging:      map[types.UID]int{},
+		forcedPods:   map[types.UID]bool{},
 	}
 }
 
@@ -142,7 +151,9 @@ func (w *Workload) Reserve(pod types.UID) {
 	w.edit(func() { w.going[pod] = cmp.Or(w.going[pod], time.Now()) })
 }
 
-func (w *Workload) isGoing(pod types.UID) bool { return !w.going[pod].IsZero() }
+func (w *Workload) isGoing(pod types.UID) bool {
+	return !w.going[pod].IsZero() || !w.deregistered[pod].IsZero()
+}
 
 // Release takes Reserve or StartSurge back, after a request that has had no effect.
 func (w *Workload) Release(pod types.UID) {
@@ -152,11 +163,21 @@ func (w *Workload) Release(pod types.UID) {
 	})
 }
 
-// StartSurge takes one of the workload's maxSurge for the pod. It returns how many
-// available pods the workload must have without this one, for it to count as replaced.
-func (w *Workload) StartSurge(pod types.UID) (available int) {
+// Keep takes Deregister back as well, for a pod that its drain leaves behind.
+func (w *Workload) Keep(pod types.UID) {
+	w.edit(func() { delete(w.deregistered, pod) })
+	w.Release(pod)
+}
+
+// StartSurge takes one of the workload's maxSurge for the pod. It returns how many available pods the
+// workload must have without this one, for it to count as replaced. unreached is that of the pod's Status.
+func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 	w.edit(func() {
-		available = w.count(time.Now()).surgeTarget
+		c := w.count(time.Now())
+		available = c.surgeTarget
+		if c.surged == 0 {
+			available = min(available, c.ready-unreached)
+		}
 		w.surging[pod] = available
 	})
 	return available

@@ -377,7 +377,7 @@ func TestAnIPTargetIsNeitherDeregisteredNorWaitedFor(t *testing.T) {
 func TestWarningsNameTheBalancerAndTheFix(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.AddNode()
-		s.behind(cloud.Classic, "web", 0)
+		s.AddService(sandbox.ServiceSpec{App: "web", Annotations: map[string]string{drainingAnnotation: "false"}})
 
 		assert.Equal(t, []string{
 			"web has connection draining off, so it cuts requests in flight: annotate the Service shop/web with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true",

@@ -48,7 +48,7 @@ func behindBothKindsOfBalancer(s *stage) {
 	s.withWarmPool()
 	node := s.AddNode()
 	node.AddPods(sandbox.Pod{Name: "web"})
-	s.withBalancer(30 * second)
+	s.withBalancer(0)
 	s.AddService(sandbox.ServiceSpec{App: "api", Balancer: cloud.BalancerSpec{Kind: cloud.InstanceGroup, Delay: 30 * second}})
 	s.ended(s.depart(node), report.Purge, report.Done)
 }

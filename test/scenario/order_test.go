@@ -63,8 +63,7 @@ func TestAPodThatServesThroughItsOwnNodeGoesAfterItsBalancer(t *testing.T) {
 
 				s.ended(s.depart(node), report.Drain, report.Done, "evicted 2 pods")
 
-				waitsFor := map[bool]string{false: "ingress", true: "slower"}[hostPort]
-				s.soonAfter(s.drained(node, waitsFor), s.at(journal.PodStopping, "ingress"), 2*second)
+				s.soonAfter(s.drained(node, "ingress"), s.at(journal.PodStopping, "ingress"), 2*second)
 				s.soonAfter(0, s.at(journal.PodStopping, "batch"), second)
 			})
 		})

@@ -57,8 +57,12 @@ func (c *Cloud) members(g *Group, warm bool) (members []xmlInstance) {
 }
 
 func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
+	type process struct{ ProcessName string }
 	type group struct {
 		AutoScalingGroupName  string
+		HealthCheckType       string
+		LoadBalancers         []string  `xml:"LoadBalancerNames>member"`
+		Suspended             []process `xml:"SuspendedProcesses>member"`
 		DesiredCapacity       int
 		WarmPoolConfiguration *struct{ PoolState string }
 		OnAbandon             string        `xml:"InstanceLifecyclePolicy>RetentionTriggers>TerminateHookAbandon"`
@@ -74,10 +78,17 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 		tagged := slices.ContainsFunc(keys, func(key string) bool { _, ok := g.Tags[key]; return ok })
 		if (names == nil || slices.Contains(names, g.Name)) && (keys == nil || tagged) {
 			onAbandon := map[bool]string{false: "terminate", true: "retain"}[g.Retains]
-			out.Groups = append(out.Groups, group{AutoScalingGroupName: g.Name, DesiredCapacity: c.desiredCapacity(g), OnAbandon: onAbandon, Tags: xmlTags(g.Tags), Instances: c.members(g, false)})
-			if g.WarmPool {
-				out.Groups[len(out.Groups)-1].WarmPoolConfiguration = &struct{ PoolState string }{"Running"}
+			described := group{
+				AutoScalingGroupName: g.Name, DesiredCapacity: c.desiredCapacity(g), OnAbandon: onAbandon, Tags: xmlTags(g.Tags), Instances: c.members(g, false),
+				HealthCheckType: cmp.Or(g.HealthCheckType, "EC2"), LoadBalancers: g.LoadBalancers,
 			}
+			for _, name := range g.Suspended {
+				described.Suspended = append(described.Suspended, process{name})
+			}
+			if g.WarmPool {
+				described.WarmPoolConfiguration = &struct{ PoolState string }{"Running"}
+			}
+			out.Groups = append(out.Groups, described)
 		}
 	}
 	out.Groups, out.NextToken = page(out.Groups, r.form.Get("NextToken"), r.form.Get("MaxRecords"), 50)

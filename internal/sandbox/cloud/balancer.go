@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/offramp/offramp/internal/sandbox/journal"
@@ -52,8 +53,11 @@ type Balancer struct {
 	failing map[string]bool
 	// stale has the deregistered targets that readings still show as they were.
 	stale []*target
-	live  bool
-	next  int
+	// live means that a classic balancer's draining ends with its last connection.
+	live bool
+	// timeoutWhileOff is a classic balancer's draining timeout while Delay is zero.
+	timeoutWhileOff    time.Duration
+	next, healthyCount int
 }
 
 type state string
@@ -77,7 +81,7 @@ type target struct {
 // AddBalancer adds a balancer with no targets.
 func (c *Cloud) AddBalancer(spec BalancerSpec) *Balancer {
 	spec.VPC = cmp.Or(spec.VPC, VPC)
-	b := &Balancer{BalancerSpec: spec, cloud: c, byID: map[string][]*target{}, failing: map[string]bool{}}
+	b := &Balancer{BalancerSpec: spec, cloud: c, byID: map[string][]*target{}, failing: map[string]bool{}, timeoutWhileOff: 5 * time.Minute}
 	c.do(func() { c.balancers = append(c.balancers, b) })
 	return b
 }
@@ -91,6 +95,34 @@ func (b *Balancer) Delete() {
 
 // SetDelay changes the delay for the deregistrations to come.
 func (b *Balancer) SetDelay(d time.Duration) { b.cloud.do(func() { b.Delay = d }) }
+
+// Draining returns a classic balancer's attribute ConnectionDraining.
+func (b *Balancer) Draining() (enabled bool, timeout time.Duration) {
+	b.cloud.do(func() { enabled, timeout = b.Delay > 0, cmp.Or(b.Delay, b.timeoutWhileOff) })
+	return enabled, timeout
+}
+
+// SetDraining changes it, as the API does.
+func (b *Balancer) SetDraining(enabled bool, timeout time.Duration) {
+	b.cloud.do(func() { b.setDraining(enabled, timeout) })
+}
+
+// setDraining cuts the connections that are draining, if it turns draining off. AWS doesn't say whether it would.
+func (b *Balancer) setDraining(enabled bool, timeout time.Duration) {
+	b.cloud.journal.Add(journal.DrainingChanged, b.Name, strconv.FormatBool(enabled))
+	b.live = true
+	if enabled {
+		b.Delay = timeout
+		return
+	}
+	b.Delay = 0
+	b.timeoutWhileOff = timeout
+	for _, t := range slices.Clone(b.targets) {
+		if t.state == draining {
+			b.drained(t)
+		}
+	}
+}
 
 // Register adds a target, or takes back one that is draining. It has to pass its health checks first.
 func (b *Balancer) Register(id string, port int) {
@@ -114,7 +146,7 @@ func (b *Balancer) Settle() {
 		for _, t := range b.targets {
 			if t.state != draining {
 				t.epoch++
-				t.state = b.verdict(t)
+				b.set(t, b.verdict(t))
 			}
 		}
 	})
@@ -154,7 +186,7 @@ func (b *Balancer) Holds(id string) (holds bool) {
 
 // Healthy counts the healthy targets.
 func (b *Balancer) Healthy() (n int) {
-	b.cloud.do(func() { n = len(b.healthy()) })
+	b.cloud.do(func() { n = b.healthyCount })
 	return n
 }
 
@@ -202,7 +234,17 @@ func (b *Balancer) later(t *target, d time.Duration, f func()) {
 
 func (b *Balancer) set(t *target, s state) {
 	was := t.state
-	if t.state = s; was == healthy && !slices.ContainsFunc(b.targets, func(t *target) bool { return t.state == healthy }) {
+	t.state = s
+	switch {
+	case s == was, s != healthy && was != healthy:
+		return
+	case s == healthy:
+		b.healthyCount++
+	default:
+		b.healthyCount--
+	}
+	b.cloud.journal.Add(journal.HealthyTargets, b.Name, strconv.Itoa(b.healthyCount))
+	if b.healthyCount == 0 {
 		b.cloud.journal.Add(journal.NoHealthyTarget, b.Name, "")
 	}
 }
@@ -219,6 +261,17 @@ func (b *Balancer) deregister(t *target) {
 		lasts = 0
 	}
 	b.later(t, lasts, func() { b.drained(t) })
+}
+
+// disconnect forgets a connection that its client has closed.
+func (b *Balancer) disconnect(t *target, conn io.Closer) {
+	if !t.conns[conn] {
+		return
+	}
+	delete(t.conns, conn)
+	if b.Kind == Classic && b.live && t.state == draining && len(t.conns) == 0 {
+		b.drained(t)
+	}
 }
 
 func (b *Balancer) drained(t *target) {

@@ -34,6 +34,6 @@ func (b *Balancer) Connect() (c *Connection) {
 
 // End closes the connection, and reports whether it has lasted until now.
 func (c *Connection) End() (lasted bool) {
-	c.balancer.cloud.do(func() { delete(c.target.conns, &c.cut) })
+	c.balancer.cloud.do(func() { c.balancer.disconnect(c.target, &c.cut) })
 	return !c.cut.Load()
 }

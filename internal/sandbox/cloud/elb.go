@@ -1,10 +1,12 @@
 package cloud
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 )
 
 // ARN is the balancer's, whichever its kind.
@@ -71,7 +73,14 @@ func (c *Cloud) classic(r *request) (reply, *Fault) {
 		return result(r, struct {
 			Enabled bool `xml:"LoadBalancerAttributes>ConnectionDraining>Enabled"`
 			Timeout int  `xml:"LoadBalancerAttributes>ConnectionDraining>Timeout"`
-		}{b.Delay > 0, max(1, int(b.Delay.Seconds()))})
+		}{b.Delay > 0, max(1, int(cmp.Or(b.Delay, b.timeoutWhileOff).Seconds()))})
+	case "ModifyLoadBalancerAttributes":
+		seconds, _ := strconv.Atoi(r.form.Get("LoadBalancerAttributes.ConnectionDraining.Timeout"))
+		if seconds < 1 || seconds > 3600 {
+			return nil, invalid("ValidationError", "The connection draining timeout must be between 1 and 3600 seconds")
+		}
+		b.setDraining(r.form.Get("LoadBalancerAttributes.ConnectionDraining.Enabled") == "true", time.Duration(seconds)*time.Second)
+		return result(r, struct{}{})
 	case "DeregisterInstancesFromLoadBalancer":
 		ids := r.list("Instances.member.%d.InstanceId")
 		for _, id := range ids {

@@ -24,6 +24,9 @@ type Group struct {
 	Retains bool
 	// WarmPool takes back the instances that a scale-in removes.
 	WarmPool bool
+	// HealthCheckType and LoadBalancers are only described. Suspended names its suspended processes.
+	HealthCheckType          string
+	LoadBalancers, Suspended []string
 }
 
 // Hook is a lifecycle hook.

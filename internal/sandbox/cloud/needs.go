@@ -44,7 +44,7 @@ func (c *Cloud) needs(r *request) []iam.Request {
 			need.Resource = arn("autoscaling", "autoScalingGroup:00000000-0000-4000-8000-000000000000:autoScalingGroupName/"+i.Group)
 			need.Tags = c.groupTags(i.Group)
 		}
-	case "elasticloadbalancing:DeregisterInstancesFromLoadBalancer":
+	case "elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:ModifyLoadBalancerAttributes":
 		name := r.form.Get("LoadBalancerName")
 		need.Resource, need.Tags = arn("elasticloadbalancing", "loadbalancer/"+name), c.balancerTags(r, name)
 	case "elasticloadbalancing:DeregisterTargets":

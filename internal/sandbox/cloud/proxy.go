@@ -40,14 +40,7 @@ func (b *Balancer) proxy(client net.Conn) {
 	if t == nil {
 		return
 	}
-	defer b.cloud.do(func() {
-		if !t.conns[client] {
-			return
-		}
-		if delete(t.conns, client); b.Kind == Classic && t.state == draining && len(t.conns) == 0 {
-			b.drained(t)
-		}
-	})
+	defer b.cloud.do(func() { b.disconnect(t, client) })
 
 	backend, err := new(net.Dialer).DialContext(b.cloud.ctx, "tcp", fmt.Sprintf("127.0.0.1:%d", t.port))
 	if err != nil {

@@ -36,13 +36,15 @@ const (
 	CommandRan   Kind = "command ran"   // detail: its exit code
 
 	NoHealthyTarget Kind = "no healthy target"
-	PodBound        Kind = "pod bound"       // detail: its instance
-	PodReady        Kind = "pod ready"       // detail: its instance
-	PodUnready      Kind = "pod unready"     // detail: its health
-	PodWithdrawn    Kind = "pod withdrawn"   // Somebody other than its kubelet has set its Ready condition to False.
-	PodRestored     Kind = "pod ready again" // Its kubelet has undone that.
-	PodFinished     Kind = "pod finished"    // It has run to completion.
-	ReadyPods       Kind = "ready pods"      // subject: an app; detail: how many it has from now on
+	HealthyTargets  Kind = "healthy targets"             // subject: a balancer; detail: how many it has from now on
+	DrainingChanged Kind = "connection draining changed" // subject: a classic balancer; detail: whether it is on
+	PodBound        Kind = "pod bound"                   // detail: its instance
+	PodReady        Kind = "pod ready"                   // detail: its instance
+	PodUnready      Kind = "pod unready"                 // detail: its health
+	PodWithdrawn    Kind = "pod withdrawn"               // Somebody other than its kubelet has set its Ready condition to False.
+	PodRestored     Kind = "pod ready again"             // Its kubelet has undone that.
+	PodFinished     Kind = "pod finished"                // It has run to completion.
+	ReadyPods       Kind = "ready pods"                  // subject: an app; detail: how many it has from now on
 	Evicted         Kind = "evicted by the function"
 	Deleted         Kind = "deleted by the function"
 	PodStopping     Kind = "pod stopping" // detail: its grace period

@@ -73,6 +73,17 @@ locals {
       Action   = ["elasticloadbalancing:DeregisterTargets"]
       Resource = ["${local.arn.elasticloadbalancing}:targetgroup/*"]
     },
+    # To turn connection draining on for a Service's classic load balancer. The cloud controller manager names the cluster by one of two tags.
+    {
+      Action    = ["elasticloadbalancing:ModifyLoadBalancerAttributes"]
+      Resource  = ["${local.arn.elasticloadbalancing}:loadbalancer/*"]
+      Condition = { Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "false", "aws:ResourceTag/kubernetes.io/service-name" = "false" } }
+    },
+    {
+      Action    = ["elasticloadbalancing:ModifyLoadBalancerAttributes"]
+      Resource  = ["${local.arn.elasticloadbalancing}:loadbalancer/*"]
+      Condition = { StringEquals = { "aws:ResourceTag/KubernetesCluster" = var.cluster_name }, Null = { "aws:ResourceTag/kubernetes.io/service-name" = "false" } }
+    },
     {
       Action   = ["eks:DescribeCluster"]
       Resource = var.on_eks ? ["${local.arn.eks}:cluster/${var.cluster_name}"] : []
@@ -98,7 +109,7 @@ locals {
       Action   = ["ssm:DescribeInstanceInformation", "ssm:GetCommandInvocation"]
       Resource = length(local.documents) > 0 ? ["*"] : []
     },
-    # To read a gate's result, and to learn whether a worker that crashed had sent its document.
+    # To read a gate's result, and to learn whether a leader that crashed had sent its document.
     {
       Action   = ["ssm:ListCommandInvocations"]
       Resource = length(compact(var.gate_documents)) > 0 ? ["*"] : []

@@ -1,0 +1,103 @@
+package drain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
+)
+
+// A pod that takes traffic by node is disrupted when its node is deregistered, long before it is evicted. So the node stays in its
+// load balancers until the drain would evict or delete each of those pods. From then on they count as gone, and wait for the connections to drain.
+
+// Traffic is how load balancers reach a pod through its own node.
+type Traffic struct {
+	// Balancers are those that send the node requests now.
+	Balancers []workload.Targets
+	// KeepsNode means that the node stays in some of them for the pod's sake, and Delay is how long it then takes to leave.
+	KeepsNode bool
+	Delay     time.Duration
+}
+
+// TakesTrafficByNode reports whether some load balancer may reach the pod through this node alone.
+func (p Pod) TakesTrafficByNode() bool { return p.HostPort || len(p.Local) > 0 }
+
+// tellIfNoneTakesTraffic lets the node leave its load balancers while its drain waits in the backlog.
+func (r *run) tellIfNoneTakesTraffic() {
+	services := r.node.cluster.services.get(r.node.Client).View()
+	if r.Pods.HasNone(func(p Pod) bool { return p.Stays == "" && withServices(p, services).TakesTrafficByNode() }) {
+		r.OnPods([]Pod{})
+	}
+}
+
+// isOnItsWay reports whether it is too late to keep the pod's node in its load balancers for it.
+func (t *tracked) isOnItsWay() bool { return t.Terminating || t.withdrawn || t.state.Request != "" }
+
+// mayGoFirst reports whether the pod, whose workload can't spare all of its pods on this node at once, may go
+// while the node stays. kube-proxy then sends the node's requests to another pod of the same Services.
+func (r *run) mayGoFirst(t *tracked, p podState, d decision) bool {
+	kept := d.blocked && (d.risk.harms() || d.risk == noRisk && p.keptForTraffic != "")
+	if t.HostPort || r.State.BalancersLeft || t.ready && !kept {
+		return false
+	}
+	for _, other := range r.tracked {
+		staysLonger := !t.ready || inOrder(t.Pod, other.Pod) < 0
+		if staysLonger && other.ready && !other.gone && !other.isOnItsWay() && slices.Equal(other.Local, t.Local) {
+			return true
+		}
+	}
+	return false
+}
+
+// checkTraffic stands in for the API server, whose PDB counts a pod for as long as it is ready.
+func (p *podState) checkTraffic(b pdb, s workload.Status) {
+	apiServerRefuses := b.allowed == 0 && !p.traffic.KeepsNode
+	replaced := p.workload != nil && p.workload.Replaced
+	if apiServerRefuses || replaced || s.Known && s.Ready >= int(b.desiredHealthy) {
+		return
+	}
+	p.keptByPDB = true
+	p.keptForTraffic = fmt.Sprintf("is kept by the PodDisruptionBudget %s, which needs %s that get traffic, and would have %d",
+		b, report.Count(int(b.desiredHealthy), "pod"), s.Ready)
+}
+
+// consent is the decision of a pod that keeps its node in load balancers, and could go now.
+type consent struct {
+	pod      *tracked
+	state    podState
+	decision decision
+}
+
+// leaveBalancers counts the pods as gone, and lets the order of work deregister the node. It returns when to try again, if it can't yet.
+func (r *run) leaveBalancers(consents []consent, now time.Time) (again time.Time) {
+	if now.Before(r.catchUpEnds) { // other nodes have yet to say that they have left
+		return r.catchUpEnds
+	}
+	r.State.BalancersLeft = true
+	for _, c := range consents {
+		t, p, d := c.pod, c.state, c.decision
+		if d.action != deregister {
+			continue
+		}
+		r.noteSurgeGivenUp(t, p)
+		harm := p.harm(d.risk)
+		if p.keptForTraffic != "" {
+			reason := "lost the traffic of its pod " + t.Name + ", which " + p.keptForTraffic
+			harm = report.Harm{Workload: t.Namespace + "/" + cmp.Or(t.workload.Name, t.Name), Cause: report.BelowRollout, Reason: reason}
+		}
+		r.OnHarm(harm, record.Outage{})
+		t.state.DrainsUntil = now.Add(p.traffic.Delay).UTC()
+		for _, w := range t.workloads {
+			if t.ready && (d.blocked || d.risk.harms()) {
+				w.Force(t.UID)(true)
+			}
+			w.Deregister(t.UID, t.state.DrainsUntil)
+		}
+		r.keepForced(t.workloads)
+	}
+	return time.Time{}
+}
