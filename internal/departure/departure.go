@@ -41,7 +41,7 @@ type step struct {
 	reopen func(*snapshot) bool
 	// needsDrainSlot means that the step waits its turn under MAX_DRAINS, and so do all that come after it.
 	needsDrainSlot bool
-	// irreversible means that the step can't be undone, and so does not run under an operator's hold.
+	// irreversible means that the step can't be undone. So it waits for the steps above it, and does not run under an operator's hold.
 	irreversible bool
 	// last means that it runs even after the deadline, and when the action has closed.
 	last bool
@@ -56,15 +56,47 @@ func stepsFor(p record.Policy) []step {
 	if p.Order == config.Sequential {
 		beforeBalancers = volumes
 	}
-	return []step{
+	return orderIrreversible([]step{
 		{name: cordon, timeout: min(cordonTimeout, p.Patience()), skip: (*snapshot).skipWithoutNode, run: (*Departure).cordon},
 		{name: preDrain, after: after(cordon), needsDrainSlot: true, skip: (*snapshot).skipPreDrain, run: (*Departure).preDrain},
 		{name: drain, after: after(preDrain), skip: (*snapshot).skipDrain, reopen: (*snapshot).hasNewPods, run: (*Departure).drain},
 		{name: volumes, after: after(drain), timeout: p.VolumeTimeout, skip: (*snapshot).skipVolumes, reopen: (*snapshot).draining, run: (*Departure).volumes},
 		{name: balancers, after: after(beforeBalancers), skip: (*snapshot).skipBalancers, run: (*Departure).balancers},
-		{name: preTerminate, after: after(drain, volumes, balancers), skip: (*snapshot).skipPreTerminate, irreversible: true, run: (*Departure).preTerminate},
-		{name: purge, after: after(drain, volumes, balancers, preTerminate), queue: (*Departure).reserveHeartbeat, timeout: p.PurgeTimeout, skip: (*snapshot).skipPurge, irreversible: true, run: (*Departure).purge},
-		{name: report.Complete, after: after(drain, volumes, balancers, preTerminate, purge), irreversible: true, last: true, run: (*Departure).complete},
+		{name: preTerminate, skip: (*snapshot).skipPreTerminate, irreversible: true, run: (*Departure).preTerminate},
+		{name: purge, queue: (*Departure).reserveHeartbeat, timeout: p.PurgeTimeout, skip: (*snapshot).skipPurge, irreversible: true, run: (*Departure).purge},
+		{name: report.Complete, irreversible: true, last: true, run: (*Departure).complete},
+	})
+}
+
+// orderIrreversible puts each irreversible step after the steps above it. It leaves out the cordon and the
+// pre-drain gates: the drain has waited for those, and their reopening is no reason to interrupt a later step.
+func orderIrreversible(steps []step) []step {
+	var above []report.Name
+	for i, st := range steps {
+		if st.irreversible {
+			steps[i].after = slices.Concat(st.after, above)
+		}
+		if st.name != report.Cordon && st.name != report.PreDrain {
+			above = append(above, st.name)
+		}
+	}
+	return steps
+}
+
+// addMissingSteps gives the report a row for each step of the table that it lacks, below that of the step above.
+func addMissingSteps(r *report.Report, steps []step) {
+	outcome := report.Outcome{Status: report.Pending}
+	if r.Step(report.Complete).Status.Ended() {
+		outcome = report.Skipped.Because("the release that ran this departure had no such step")
+	}
+	next := 0
+	for _, st := range steps {
+		at := slices.IndexFunc(r.Steps, func(row report.Step) bool { return row.Name == st.name })
+		if at < 0 {
+			at = next
+			r.Steps = slices.Insert(r.Steps, at, report.Step{Name: st.name, Outcome: outcome})
+		}
+		next = at + 1
 	}
 }
 
@@ -107,6 +139,7 @@ type Departure struct {
 func New(shared *Shared, r record.Record, options Options) *Departure {
 	r = r.Clone()
 	r.Upgrade(shared.Settings)
+	addMissingSteps(&r.Report, stepsFor(r.Policy))
 	d := &Departure{
 		shared: shared, options: options, trigger: triggerOf(r.Action), started: time.Now(), record: r,
 		resumed: r.Starts > 0 || r.Report.Step(report.Cordon).Status != report.Pending,

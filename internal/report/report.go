@@ -30,7 +30,7 @@ const (
 // Name is a step's name.
 type Name string
 
-// The steps of a departure.
+// The steps that every report starts with. A departure adds a row for any other step in its table.
 const (
 	Cordon       Name = "cordon"
 	PreDrain     Name = "pre-drain"
