@@ -26,6 +26,8 @@ const (
 	searchInterval = time.Minute
 	// firstSearchDelay is for a leader that an event has started. Ticks leave the search to it, so it can't wait a whole interval.
 	firstSearchDelay = 5 * time.Second
+	// searchRetryDelay follows a search that has failed, in whole or in part.
+	searchRetryDelay = 15 * time.Second
 	// searchMaxAge is how long departures that start one after another share a search.
 	searchMaxAge = time.Second
 )
@@ -194,6 +196,9 @@ func (l *leader) searchNow(ctx context.Context) {
 	l.searchAfter(searchInterval)
 	defer l.queue.keepBusy()()
 	found, complete := l.search(ctx)
+	if !complete {
+		l.searchAfter(searchRetryDelay)
+	}
 	if l.store.Durable() || l.tick {
 		l.offerFound(found, complete)
 		return

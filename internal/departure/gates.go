@@ -20,6 +20,9 @@ import (
 // unmarkTimeout bounds the one try at saying on the Node that a gate's time is over.
 const unmarkTimeout = 3 * time.Second
 
+// documentReadTime is what a new leader gets to read the result of a gate's document, even if the gate's time is up.
+const documentReadTime = 5 * time.Second
+
 // gates returns the Node's annotations that the step waits for.
 func (s *snapshot) gates(name report.Name) []string {
 	return slices.DeleteFunc(slices.Clone(s.Gates), func(annotation string) bool { return !node.IsGate(annotation, name) })
@@ -89,7 +92,11 @@ func (s *snapshot) gateDeadline(name report.Name) time.Time {
 	}
 	timeout := cmp.Or(s.Policy.GateTimeout, s.Policy.Patience())
 	due := change.Latest(s.step(name).Started, s.Released).Add(timeout)
-	return change.Earliest(change.Latest(due, s.started.Add(min(lastTryTime, timeout))), latest)
+	lastTry := lastTryTime
+	if !s.searched.IsZero() { // the Node's annotations have been read
+		lastTry = documentReadTime
+	}
+	return change.Earliest(change.Latest(due, s.started.Add(min(lastTry, timeout))), latest)
 }
 
 func (d *Departure) preDrain(ctx context.Context) report.Outcome {

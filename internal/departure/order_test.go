@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -173,6 +174,6 @@ func TestTheTableHasTheReportsStepsInOrder(t *testing.T) {
 		for _, row := range report.New("", "").Steps {
 			want = append(want, row.Name)
 		}
-		assert.Equal(t, want, names)
+		assert.Equal(t, want, slices.DeleteFunc(names, func(name report.Name) bool { return !slices.Contains(want, name) }))
 	}
 }

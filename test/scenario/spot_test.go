@@ -249,3 +249,20 @@ func TestASpotDepartureThatKeepsCrashingIsTriedUntilItsInterruptionAndNoLonger(t
 		})
 	}
 }
+
+func TestASpotInstancesPodsDoNotWaitForALoadBalancerOnlyBecauseServicesAreUnknown(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.departing()
+		node.AddPods(sandbox.Pod{Name: "batch", Stop: 90 * second})
+		s.behind(cloud.InstanceGroup, "web", 5*minute)
+		s.HangWhen(func(req *http.Request) bool { return req.URL.Path == "/api/v1/services" })
+		warned := time.Now()
+
+		s.sendWithRetries(node.Interrupt())
+		s.tickFor(2 * minute)
+
+		stopping := s.Journal.Find(journal.PodStopping, "batch")
+		require.NotEmpty(t, stopping)
+		s.soonAfter(0, stopping[0].At.Sub(warned), 7*second+s.successorsSearch())
+	})
+}
