@@ -195,7 +195,7 @@ func (s *snapshot) servedBy(r balancer.Registration) (pods []drain.Pod) {
 
 // mayUseAnyBalancer reports whether the pod may take traffic from a load balancer whose tags don't say so.
 func (s *snapshot) mayUseAnyBalancer(p drain.Pod) bool {
-	return p.HostPort || slices.ContainsFunc(p.Local, func(service string) bool { return !s.balancers.Services[service] })
+	return p.HostPort || p.ServicesUnknown || slices.ContainsFunc(p.Local, func(service string) bool { return !s.balancers.Services[service] })
 }
 
 // idleServices returns those of the load balancers' Services that can have no connection through this node.

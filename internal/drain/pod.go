@@ -43,7 +43,7 @@ type Pod struct {
 	Local []string
 	// HostPort means that any load balancer may send it traffic through this node alone.
 	HostPort bool
-	// ServicesUnknown means that Local may be incomplete. HostPort is then set too.
+	// ServicesUnknown means that Local may be incomplete, so that any load balancer may send it traffic through this node alone.
 	ServicesUnknown bool
 
 	version, templateHash string

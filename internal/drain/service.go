@@ -68,7 +68,6 @@ func selecting(all []service, p Pod) (services []service) {
 // readable, any pod may be behind one, and a Local one too.
 func withServices(p Pod, services kube.View[service]) Pod {
 	unknown := !services.Synced && len(services.Items) == 0
-	p.HostPort = p.HostPort || unknown
 	p.ServicesUnknown = unknown
 	p.inService = unknown
 	for _, s := range selecting(services.Items, p) {

@@ -61,11 +61,9 @@ func (r *run) track(v views, options Options, now time.Time) {
 	stayedBefore := report.Pods{Stayed: r.Report.Stayed}
 	r.Report.Stayed, r.State.NeedsRoutes = nil, false
 	for _, p := range v.pods.Items {
-		hostPort := p.HostPort
 		p = withServices(p.withNeeds(r.namespaceNeeds(v.namespaces, p.Namespace)), v.services)
-		if options.ShortenGrace { // a Spot instance's pods can't all lose half of their grace periods to a load balancer that may not reach them
-			p.HostPort = hostPort
-		}
+		// A Spot instance's pods can't all lose half of their grace periods to a load balancer that may not reach them.
+		p.ServicesUnknown = p.ServicesUnknown && !options.ShortenGrace
 		t := r.tracked[p.UID]
 		if t == nil {
 			// A record of the first release has no state for a pod that was stuck, but its report names that pod.

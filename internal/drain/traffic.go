@@ -24,7 +24,7 @@ type Traffic struct {
 }
 
 // TakesTrafficByNode reports whether some load balancer may reach the pod through this node alone.
-func (p Pod) TakesTrafficByNode() bool { return p.HostPort || len(p.Local) > 0 }
+func (p Pod) TakesTrafficByNode() bool { return p.HostPort || p.ServicesUnknown || len(p.Local) > 0 }
 
 // tellIfNoneTakesTraffic lets the node leave its load balancers while its drain waits in the backlog.
 func (r *run) tellIfNoneTakesTraffic() {
@@ -41,7 +41,7 @@ func (t *tracked) isOnItsWay() bool { return t.Terminating || t.withdrawn || t.s
 // while the node stays. kube-proxy then sends the node's requests to another pod of the same Services.
 func (r *run) mayGoFirst(t *tracked, p podState, d decision) bool {
 	kept := d.blocked && (d.risk.harms() || d.risk == noRisk && p.keptForTraffic != "")
-	if t.HostPort || r.State.BalancersLeft || t.ready && !kept {
+	if t.HostPort || t.ServicesUnknown || r.State.BalancersLeft || t.ready && !kept {
 		return false
 	}
 	for _, other := range r.tracked {
