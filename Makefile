@@ -91,7 +91,7 @@ e2e: build
 	$(TEST) -count=1 -timeout 30m -parallel 12 ./internal/sandbox ./test/scenario -control-plane
 
 # A case that is left out here runs in `make verify`.
-NODE_CASES ?= TestADepartureDropsNoRequest/both|TestADepartureDropsNoRequest/single
+NODE_CASES ?= TestADepartureDropsNoRequest/(both|single)
 NODE_RUNS ?= 1
 nodes: build test-server
 	hack/install-tools '$(TOOLS)' control-plane nodes emulator

@@ -148,7 +148,7 @@ var plantedFaults = []plantedFault{
 	{
 		name: "an instance with no Node is put in service", file: "internal/launch/cluster.go",
 		right: "readiness{cause: NoNode, reason: node.NotFound}", wrong: "readiness{reason: node.NotFound}",
-		broken: "promise 2", seeds: []int{446, 471},
+		broken: "promise 2", seeds: []int{471},
 	},
 	{
 		name: "a notice overrules an instance's exemption", file: "internal/notice/reconcile.go",
@@ -264,7 +264,7 @@ func simulate(t *testing.T, seeds []int, flags ...string) string {
 	choice := []string{"-seeds", "150"}
 	if len(seeds) > 0 {
 		names := strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", "|")
-		choice = []string{"-run", "/^(seed|fleet)-(" + names + ")$", "-seeds", fmt.Sprint(slices.Max(seeds) + 1)}
+		choice = []string{"-run", "/^(seed|fleet|ingress)-(" + names + ")$", "-seeds", fmt.Sprint(slices.Max(seeds) + 1)}
 	}
 	args := slices.Concat([]string{"test", "-vet=off"}, flags, []string{"../simulation"}, choice)
 	output, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went

@@ -190,7 +190,14 @@ func TestCheckNamesTheFixForWhatIsBroken(t *testing.T) {
 			s.AddNode()
 			s.AddNode(sandbox.NodeSpec{Instance: "i-0123456789abcdef0", Agent: &cloud.Agent{Offline: true}})
 		}, check.Warning, "not online: i-0123456789abcdef0", "Start the SSM agent"},
-		"draining off": {func(s *stage) { s.withBalancer(0) }, check.Warning, "connection draining off", "connection-draining-enabled=true"},
+		"draining off": {func(s *stage) {
+			s.withBalancer(0) // a Service's, for which a departure turns it on
+			s.targetsOf(cloud.BalancerSpec{Name: "by-hand"}, s.AddNode())
+		}, check.Warning, "by-hand has connection draining off", "ConnectionDraining"},
+		"a node in another cluster's load balancer": {func(s *stage) {
+			spec := cloud.BalancerSpec{Name: "theirs", Kind: cloud.InstanceGroup, Tags: map[string]string{"elbv2.k8s.aws/cluster": "other"}}
+			s.Cloud.AddBalancer(spec).Register(s.AddNode().Instance, 80)
+		}, check.Failed, "theirs holds instances of the cluster, but is tagged as another cluster's", "kubernetes.io/cluster/demo=shared"},
 		"a budget with no room": {func(s *stage) {
 			s.AddNode().AddPods(sandbox.Pod{Name: "db"})
 			s.AddBudget(sandbox.Budget{Name: "db", App: "db", MinAvailable: 1})

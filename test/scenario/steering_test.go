@@ -152,3 +152,36 @@ func TestADrainByHandRefusesWhatItMustNotTouch(t *testing.T) {
 		s.changedNothing()
 	})
 }
+
+func TestADrainByHandIsRefusedWhereTheGroupWouldReplaceTheInstance(t *testing.T) {
+	for name, tc := range map[string]struct {
+		edit                 func(*cloud.Group)
+		terminating, refused bool
+	}{
+		"ELB health checks":          {func(*cloud.Group) {}, false, true},
+		"beside others":              {func(g *cloud.Group) { g.HealthCheckType = "EBS,ELB" }, false, true},
+		"it is to be terminated":     {func(*cloud.Group) {}, true, false},
+		"EC2 health checks":          {func(g *cloud.Group) { g.HealthCheckType = "EC2" }, false, false},
+		"no load balancer":           {func(g *cloud.Group) { g.LoadBalancers = nil }, false, false},
+		"replacements are suspended": {func(g *cloud.Group) { g.Suspended = []string{"ReplaceUnhealthy"} }, false, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				group := sandbox.DefaultGroup()
+				group.HealthCheckType = "ELB"
+				group.LoadBalancers = []string{"web"}
+				tc.edit(&group)
+				s.Cloud.PutGroup(group)
+
+				_, err := s.operator().Drain(t.Context(), s.AddNode().Instance, operator.DrainOptions{Terminating: tc.terminating})
+
+				if tc.refused {
+					require.ErrorContains(t, err, "Put it in Standby first")
+					s.changedNothing()
+				} else {
+					require.NoError(t, err)
+				}
+			})
+		})
+	}
+}

@@ -14,6 +14,9 @@ func drawPlan(seed uint64) (p plan) {
 	if isFleet(seed) {
 		return drawFleet(seed)
 	}
+	if isIngress(seed) {
+		return drawIngress(seed)
+	}
 	r := newRandom(seed, 1)
 	r.stormy = seed%5 == 2
 	p.drawPolicy(r)

@@ -35,6 +35,8 @@ type plan struct {
 	NamespaceTimeout time.Duration
 	// Fleet is set for a seed with dozens of nodes. It takes the place of the pods, load balancers and bystanders.
 	Fleet *fleetPlan
+	// Ingress is set, in the same way, for a seed about a load balancer's healthy targets.
+	Ingress *ingressPlan
 }
 
 // settings are the function's. A zero value is left unset.
@@ -241,6 +243,9 @@ func (p plan) String() string {
 	fmt.Fprintf(&b, "gates %+v\nreceiver %s\nnotices %+v\nnamespace's timeout %s\n", p.Gates, p.Receiver, p.Notices, p.NamespaceTimeout)
 	if p.Fleet != nil {
 		b.WriteString(p.Fleet.String())
+	}
+	if p.Ingress != nil {
+		fmt.Fprintf(&b, "ingress %+v\n", *p.Ingress)
 	}
 	list(&b, "launch", p.Launches)
 	for i, node := range p.Nodes {

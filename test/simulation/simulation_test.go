@@ -1,8 +1,9 @@
 // Package simulation runs the real handler on virtual time, in worlds and through faults
 // that are drawn from a seed, and judges the promises from the sandbox's journal.
 //
-// Four seeds in five draw a small cluster with any setting, load balancer and fault. The fifth draws
-// a fleet: workloads over dozens of nodes, with default settings. The files fleet_*_test.go have those.
+// Most seeds draw a small cluster with any setting, load balancer and fault. One in five draws a fleet: workloads over dozens
+// of nodes, with default settings. The files fleet_*_test.go have those. One in twenty draws
+// a workload that takes traffic by node, in ingress_test.go.
 //
 // A seed fixes the world and the plan of faults. The order in which goroutines
 // meet those faults can still vary from run to run.
@@ -46,15 +47,20 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	}
 }
 
-// seedName tells the two families apart, so that -run /fleet picks one.
+// seedName tells the families apart, so that -run /fleet picks one.
 func seedName(seed int) string {
 	if isFleet(uint64(seed)) {
 		return fmt.Sprint("fleet-", seed)
+	}
+	if isIngress(uint64(seed)) {
+		return fmt.Sprint("ingress-", seed)
 	}
 	return fmt.Sprint("seed-", seed)
 }
 
 func isFleet(seed uint64) bool { return seed%5 == 4 }
+
+func isIngress(seed uint64) bool { return seed%20 == 6 }
 
 // simulation is the run of one seed.
 type simulation struct {
@@ -95,10 +101,14 @@ func simulate(t *testing.T, seed uint64) {
 		time.Sleep(20 * time.Minute) // for invocations and retries that are still on their way
 	})
 
-	if s.plan.Fleet != nil {
+	switch {
+	case s.plan.Fleet != nil:
 		s.runFleet()
 		s.judgeFleet()
-	} else {
+	case s.plan.Ingress != nil:
+		s.runIngress()
+		s.judgeIngress()
+	default:
 		s.run()
 		s.judge()
 	}

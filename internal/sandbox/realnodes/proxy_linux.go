@@ -14,8 +14,8 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// Like a Network Load Balancer, the proxy passes on TCP connections and tries none twice. It has no health
-// checks, so a node gets traffic for exactly as long as it is registered.
+// Like a Network Load Balancer, the proxy passes on TCP connections and tries none twice. Without health
+// checks, a node gets traffic for exactly as long as it is registered.
 const (
 	proxyConfiguration = `global
 	nbthread 1
@@ -29,7 +29,10 @@ listen nodes
 	timeout connect 10s
 	timeout client 5m
 	timeout server 5m
+	timeout check 5s
+	option httpchk GET /healthz
 `
+	proxyChecks = "\tdefault-server check port %d inter 1s rise 2 fall 2\n"
 	proxyServer = "\tserver %s %s:%d disabled\n"
 )
 
@@ -42,7 +45,8 @@ type Proxy struct {
 }
 
 // StartProxy starts a proxy that knows the cluster's present nodes, and uses none of them until Follow.
-func (c *Cluster) StartProxy(ctx context.Context, nodePort int) (*Proxy, error) {
+// healthPort, if set, is where it checks their health, as a load balancer does under traffic policy Local.
+func (c *Cluster) StartProxy(ctx context.Context, nodePort, healthPort int) (*Proxy, error) {
 	dir, err := os.MkdirTemp(c.state, "proxy-")
 	if err != nil {
 		return nil, err
@@ -53,6 +57,9 @@ func (c *Cluster) StartProxy(ctx context.Context, nodePort int) (*Proxy, error) 
 	}
 	p := &Proxy{Address: address.String(), socket: filepath.Join(dir, "admin")}
 	configuration := fmt.Sprintf(proxyConfiguration, p.socket, p.Address)
+	if healthPort != 0 {
+		configuration += fmt.Sprintf(proxyChecks, healthPort)
+	}
 	for _, n := range c.Nodes() {
 		configuration += fmt.Sprintf(proxyServer, n.Instance, n.Address, nodePort)
 	}
@@ -101,21 +108,39 @@ func (p *Proxy) apply(fact journal.Fact) error {
 	}
 }
 
+// Healthy says of each instance whether it passes its health checks.
+func (p *Proxy) Healthy() (map[string]bool, error) {
+	const name, state, running = 3, 5, "2"
+	output, err := p.ask("show servers state nodes")
+	healthy := map[string]bool{}
+	for line := range strings.Lines(output) {
+		if fields := strings.Fields(line); len(fields) > state && fields[0] != "#" {
+			healthy[fields[name]] = fields[state] == running
+		}
+	}
+	return healthy, err
+}
+
 // command sends HAProxy a command that has no output unless it fails.
 func (p *Proxy) command(line string) error {
-	conn, err := net.Dial("unix", p.socket)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err := fmt.Fprintln(conn, line); err != nil {
-		return err
-	}
-	output, err := io.ReadAll(conn)
-	if complaint := strings.TrimSpace(string(output)); complaint != "" {
+	output, err := p.ask(line)
+	if complaint := strings.TrimSpace(output); complaint != "" {
 		return fmt.Errorf("HAProxy refused %q: %s", line, complaint)
 	}
 	return err
+}
+
+func (p *Proxy) ask(line string) (string, error) {
+	conn, err := net.Dial("unix", p.socket)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	if _, err := fmt.Fprintln(conn, line); err != nil {
+		return "", err
+	}
+	output, err := io.ReadAll(conn)
+	return string(output), err
 }
 
 // Stop ends the proxy.

@@ -63,15 +63,19 @@ func (c *cluster) createService(t *testing.T, name string, kind corev1.ServiceTy
 	require.NoError(t, err)
 }
 
-// provision creates a Service, and waits until a controller has made its load balancer.
-func (c *cluster) provision(t *testing.T, name string, annotations map[string]string) {
+// provision creates a Service, and waits until a controller has made its load balancer. It returns that one's DNS name.
+func (c *cluster) provision(t *testing.T, name string, annotations map[string]string) (hostname string) {
 	annotations[annotationPrefix+"internal"] = "true"
 	c.createService(t, name, corev1.ServiceTypeLoadBalancer, annotations)
 	c.await(t, "the load balancer of "+name, func() bool {
 		service, err := c.Core.Services(c.Namespace).Get(t.Context(), name, metav1.GetOptions{})
 		require.NoError(t, err)
-		return len(service.Status.LoadBalancer.Ingress) > 0
+		for _, ingress := range service.Status.LoadBalancer.Ingress {
+			hostname = ingress.Hostname
+		}
+		return hostname != ""
 	})
+	return hostname
 }
 
 func (c *cluster) addClassic(t *testing.T) loadBalancer {

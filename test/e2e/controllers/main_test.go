@@ -17,6 +17,7 @@ func TestBesideTheRealControllers(t *testing.T) {
 		{"a drained node stays out until the drain is undone", aDrainedNodeStaysOutUntilUndone},
 		{"without the exclusion label a sync registers the instance again", withoutTheLabelTheInstanceComesBack},
 		{"the sandbox's stand-ins follow the same rules", theStandInsFollowTheSameRules},
+		{"a Service with no annotation drains its connections", aServiceWithNoAnnotationDrainsItsConnections},
 	} {
 		// A test that fails may leave the load balancers in any state.
 		if !t.Run(test.name, func(t *testing.T) { test.run(t, c) }) {

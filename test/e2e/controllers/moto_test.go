@@ -3,6 +3,7 @@
 package controllers
 
 import (
+	"encoding/xml"
 	"fmt"
 	"io"
 	"maps"
@@ -31,6 +32,16 @@ type moto struct {
 	controllers sync.RWMutex
 	// mu makes each call atomic, which moto does not.
 	mu sync.Mutex
+	// draining says whether connection draining was on when an instance was first deregistered from a classic load balancer.
+	draining map[registration]bool
+}
+
+type registration struct{ balancer, instance string }
+
+func (m *moto) drainedConnections(balancer, instance string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.draining[registration{balancer, instance}]
 }
 
 func startMoto(t *testing.T) *moto {
@@ -40,7 +51,7 @@ func startMoto(t *testing.T) *moto {
 	require.NoError(t, err)
 	t.Cleanup(p.Stop)
 	require.NoError(t, p.Await(t.Context(), controlplane.Listening(addr)))
-	m := &moto{upstream: "http://" + addr.String(), client: &http.Client{Transport: &http.Transport{}}}
+	m := &moto{upstream: "http://" + addr.String(), client: &http.Client{Transport: &http.Transport{}}, draining: map[registration]bool{}}
 	proxy := httptest.NewServer(m)
 	t.Cleanup(proxy.Close)
 	m.endpoint, err = url.Parse(proxy.URL)
@@ -75,6 +86,8 @@ func (m *moto) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		call = m.createClassicLoadBalancer
 	case form.Get("Action") == "DeregisterTargets":
 		call = m.deregisterTargets
+	case form.Get("Action") == "DeregisterInstancesFromLoadBalancer":
+		call = m.deregisterInstances
 	}
 	m.mu.Lock()
 	a := call(r.Header, r.PostForm)
@@ -118,6 +131,26 @@ func (m *moto) createClassicLoadBalancer(header http.Header, form url.Values) an
 		return configured
 	}
 	return created
+}
+
+// deregisterInstances notes whether connection draining is on.
+func (m *moto) deregisterInstances(header http.Header, form url.Values) answer {
+	described := m.forward(header, url.Values{
+		"Action": {"DescribeLoadBalancerAttributes"}, "Version": form["Version"], "LoadBalancerName": form["LoadBalancerName"],
+	})
+	var attributes struct {
+		Draining bool `xml:"DescribeLoadBalancerAttributesResult>LoadBalancerAttributes>ConnectionDraining>Enabled"`
+	}
+	if err := xml.Unmarshal(described.body, &attributes); err != nil {
+		return answer{http.StatusBadGateway, []byte(err.Error())}
+	}
+	for key := range form {
+		r := registration{form.Get("LoadBalancerName"), form.Get(key)}
+		if _, seen := m.draining[r]; !seen && strings.HasSuffix(key, ".InstanceId") {
+			m.draining[r] = attributes.Draining
+		}
+	}
+	return m.forward(header, form)
 }
 
 // deregisterTargets succeeds for a target that has already left, as AWS does. moto would refuse

@@ -37,6 +37,8 @@ type app struct {
 	startup            time.Duration
 	// budget gives it a PDB that lets one pod be unavailable.
 	budget bool
+	// local gives its Service traffic policy Local, and its load balancer health checks.
+	local bool
 }
 
 func (a app) replicas() int { return a.departing + a.staying }
@@ -46,16 +48,23 @@ var apps = []app{
 	{name: "both-replicas", departing: 2},
 	{name: "both-replicas-under-a-PDB", departing: 2, budget: true},
 	{name: "single-slow-replica", departing: 1, startup: 10 * time.Second},
+	{name: "local-single-replica", departing: 1, startup: 3 * time.Second, local: true},
+	{name: "local-both-replicas", departing: 2, local: true},
 }
 
-// deploy runs the app, and returns the NodePort of its Service once every node forwards that to every pod.
-func (s *stage) deploy() (nodePort int) {
+// deploy runs the app, and returns its Service once the nodes forward that to every pod.
+func (s *stage) deploy() *corev1.Service {
+	policy, forwarding := corev1.ServiceExternalTrafficPolicyCluster, s.cluster.Nodes()
+	if s.app.local {
+		policy, forwarding = corev1.ServiceExternalTrafficPolicyLocal, []*realnodes.Node{s.departing}
+	}
 	service, err := s.Core.Services(s.Namespace).Create(s.t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: appName},
 		Spec: corev1.ServiceSpec{
-			Type:     corev1.ServiceTypeLoadBalancer,
-			Selector: appLabels,
-			Ports:    []corev1.ServicePort{{Port: appPort}},
+			Type:                  corev1.ServiceTypeLoadBalancer,
+			Selector:              appLabels,
+			ExternalTrafficPolicy: policy,
+			Ports:                 []corev1.ServicePort{{Port: appPort}},
 		},
 	}, metav1.CreateOptions{})
 	require.NoError(s.t, err)
@@ -70,11 +79,10 @@ func (s *stage) deploy() (nodePort int) {
 	if s.app.budget {
 		s.addBudget()
 	}
-	nodePort = int(service.Spec.Ports[0].NodePort)
-	for _, n := range s.cluster.Nodes() {
-		s.awaitEveryPod(net.JoinHostPort(n.Address, strconv.Itoa(nodePort)))
+	for _, n := range forwarding {
+		s.awaitEveryPod(net.JoinHostPort(n.Address, strconv.Itoa(int(service.Spec.Ports[0].NodePort))))
 	}
-	return nodePort
+	return service
 }
 
 func (a app) deployment() *appsv1.Deployment {

@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/offramp/offramp/internal/retry"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/iam"
@@ -87,9 +88,10 @@ func (s *stage) launchInstances() {
 }
 
 // addBalancer adds the Service's target group, whose registrations decide which nodes the proxy uses.
-func (s *stage) addBalancer(nodePort int) {
+func (s *stage) addBalancer(service *corev1.Service) {
+	nodePort := int(service.Spec.Ports[0].NodePort)
 	var err error
-	s.proxy, err = s.cluster.StartProxy(s.t.Context(), nodePort)
+	s.proxy, err = s.cluster.StartProxy(s.t.Context(), nodePort, int(service.Spec.HealthCheckNodePort))
 	require.NoError(s.t, err)
 	tags := sandbox.OwnTags()
 	tags["kubernetes.io/service-name"] = s.Namespace + "/" + appName
@@ -99,6 +101,26 @@ func (s *stage) addBalancer(nodePort int) {
 	}
 	s.background.Go(func() { assert.NoError(s.t, s.proxy.Follow(s.t.Context(), s.Journal, appName)) })
 	s.awaitEveryPod(s.proxy.Address)
+	if s.app.local {
+		s.background.Go(s.reportHealth)
+		s.await(func() error {
+			if healthy := s.balancer.Healthy(); healthy != 1 {
+				return fmt.Errorf("%d targets are healthy, and only one has pods", healthy)
+			}
+			return nil
+		})
+	}
+}
+
+// reportHealth makes the sandbox's ELB say what the proxy's health checks find.
+func (s *stage) reportHealth() {
+	for retry.Sleep(s.t.Context(), 100*time.Millisecond) {
+		healthy, err := s.proxy.Healthy()
+		assert.NoError(s.t, err)
+		for instance, passes := range healthy {
+			s.balancer.SetServing(instance, passes)
+		}
+	}
 }
 
 // journalPods adds each change of a pod to the journal, so that a dropped request can be traced to its cause.
