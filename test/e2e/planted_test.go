@@ -24,9 +24,8 @@ type plantedFault struct {
 	seeds  []int
 }
 
-// There is one fault against each of eight rules of the design, four in what keeps a record, a hook and connections whole,
-// six in what real clusters need, and seven in what protects workloads or acts on AWS's other events. The last twelve
-// are against each kind of pod that is waited for or is not, each half of make before break, and what is told of harm.
+// The faults are against the rules of the design, what keeps a record, a hook and connections whole, what real clusters need,
+// each kind of pod that is waited for or is not, each half of make before break, what is told of harm, and a load balancer's targets.
 // A change to how the simulation draws its plans changes the seeds. To find new ones, empty the
 // fault's list: the test then tries the first 150, and names those that catch it.
 var plantedFaults = []plantedFault{
@@ -214,6 +213,31 @@ var plantedFaults = []plantedFault{
 		name: "a block that is not moving is kept quiet", file: "internal/drain/tell.go",
 		right: "slowestStep = 7 * time.Minute", wrong: "slowestStep = 12 * time.Minute",
 		broken: "promise 6", seeds: []int{14, 34},
+	},
+	{
+		name: "a node leaves its load balancer before its pod can be spared", file: "internal/departure/order_balancers.go",
+		right: "podsKeep := !isNeeded && s.podsKeepInstance(r, o)", wrong: "podsKeep := false",
+		broken: "promise 7", seeds: []int{6, 26, 46},
+	},
+	{
+		name: "a new pod counts before its node is a healthy target", file: "internal/workload/traffic.go",
+		right: "if w.isReached(s, m, traffic, now) {", wrong: "if true {",
+		broken: "promise 7", seeds: []int{6, 26, 46},
+	},
+	{
+		name: "connection draining is not turned on", file: "internal/balancer/draining.go",
+		right: "b.drainingOff && b.isServices()", wrong: "false",
+		broken: "promise 7", seeds: []int{6, 26, 46, 66, 86, 106, 126, 146},
+	},
+	{
+		name: "connection draining is left on", file: "internal/balancer/draining.go",
+		right: "for !others {", wrong: "for !others && false {",
+		broken: "promise 4", seeds: []int{6, 26, 46, 66, 86, 106, 126, 146},
+	},
+	{
+		name: "the delay is waited out on a node that has no pod of the Service", file: "internal/departure/order_balancers.go",
+		right: "if s.idle[r.Service] {", wrong: "if false {",
+		broken: "promise 3", seeds: []int{0, 130, 235},
 	},
 }
 

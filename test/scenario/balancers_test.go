@@ -379,7 +379,7 @@ func TestWarningsNameTheBalancerAndTheFix(t *testing.T) {
 		node := s.AddNode()
 		s.AddService(sandbox.ServiceSpec{App: "web", Annotations: map[string]string{drainingAnnotation: "false"}})
 
-		assert.Equal(t, []string{
+		assert.ElementsMatch(t, []string{
 			"web has connection draining off, so it cuts requests in flight: annotate the Service shop/web with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true",
 			"web was left with no healthy target",
 		}, s.depart(node).Warnings)

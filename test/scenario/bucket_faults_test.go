@@ -74,7 +74,8 @@ func TestTheClocksOutlastABucketThatComesBackPieceByPiece(t *testing.T) {
 		s.failAWS(isS3, 6*minute, 22*minute+20*second) // the clock has started by then, and is stored
 		s.hangPath("active", 22*minute+20*second, 22*minute+35*second)
 		s.depart(node)
-		s.soonAfter(24*minute+30*second, s.at(journal.Deleted, "ingress"), 10*second)
+		s.soonAfter(23*minute, s.at(journal.Deregistered, node.Instance), 10*second)
+		s.soonAfter(28*minute, s.at(journal.Deleted, "ingress"), 15*second)
 	})
 }
 

@@ -408,7 +408,8 @@ func TestALasting401NamesTheRole(t *testing.T) {
 		s.ended(r, report.Drain, report.Failed, cloud.Role)
 		s.ended(r, report.Balancers, report.Done)
 		assert.Contains(t, strings.Join(r.Warnings, "\n"), "the exclusion label is not set")
-		s.soonAfter(minute, s.completed(node), 50*second)
+		s.soonAfter(90*second, s.at(journal.Deregistered, node.Instance), 6*second) // its pods are unknown until the drain gives up
+		s.soonAfter(2*minute, s.completed(node), 6*second)
 	})
 }
 

@@ -97,7 +97,7 @@ func TestTheOnlyIngressPodKeepsItsNodeInTheBalancer(t *testing.T) {
 
 		s.soonAfter(90*second, s.at(journal.PodStopping, "ingress"), second)
 		s.soonAfter(s.at(journal.PodGone, "ingress"), s.at(journal.Labelled, node.Instance), second)
-		s.soonAfter(s.at(journal.PodGone, "ingress")+30*second, s.drained(node, "ingress"), second)
+		s.soonAfter(s.at(journal.PodGone, "ingress"), s.at(journal.Deregistered, node.Instance), second)
 		s.soonAfter(10*second, s.drained(node, "web"), second) // other balancers go ahead
 	})
 }
@@ -138,8 +138,8 @@ func TestTheWaitForASuccessorIsBounded(t *testing.T) {
 		reports := s.departAll(first, last)
 
 		assert.Contains(t, reports[1].Warnings, "ingress was left with no healthy target")
-		// The last pod waits for its load balancer, and then as long as any that its workload can't spare.
-		s.soonAfter(330*second+15*minute, s.at(journal.PodStopping, ""), 2*second)
+		// The last pod waits as long as any that its workload can't spare.
+		s.soonAfter(s.at(journal.Terminated, first.Instance)+15*minute-2*second, s.at(journal.PodStopping, ""), 2*second)
 	})
 }
 

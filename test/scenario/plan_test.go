@@ -40,7 +40,7 @@ func TestAPlanWritesNothingAndForetellsTheDeparture(t *testing.T) {
 			{Name: "shop/dns", Fate: report.Goes, Reason: "goes after the pods of a lower priority, which may need it"},
 		}, plan.Pods)
 		assert.ElementsMatch(t, []report.PlannedBalancer{
-			{Name: "ingress", Service: "shop/ingress", DelaySeconds: 30, When: "at once, while the pods move"},
+			{Name: "ingress", Service: "shop/ingress", DelaySeconds: 30, When: "once its pods on this node have been replaced, or can be spared"},
 			{Name: "api", DelaySeconds: 10, When: "once the pods have moved or another target is healthy, since it has no other"},
 		}, plan.Balancers)
 		assert.Equal(t, 310, plan.EstimateSeconds)

@@ -65,7 +65,7 @@ func TestTwoLoadBalancersDoNotWaitForEachOther(t *testing.T) {
 		evicted, by time.Duration
 	}{
 		"the label does api no harm":  {false, minute, 75 * second},
-		"the label must wait for api": {true, 45 * second, 130 * second}, // ingress drains twice
+		"the label must wait for api": {true, 45 * second, 60 * second}, // with the pod gone, ingress is left again and not waited for
 	} {
 		t.Run(name, func(t *testing.T) {
 			bothKinds(t, func(t *testing.T, s *stage, kind cloud.Kind) {
@@ -77,13 +77,13 @@ func TestTwoLoadBalancersDoNotWaitForEachOther(t *testing.T) {
 				s.Cloud.AddBalancer(api).Register(node.Instance, 443)
 				node.AddPods(sandbox.Pod{Name: "ingress"})
 				s.AddNode().AddPods(sandbox.Pod{Name: "ingress-2", App: "ingress"})
-				s.AddService(sandbox.ServiceSpec{App: "ingress", Policy: sandbox.PolicyLocal, Sync: 45 * second, Balancer: cloud.BalancerSpec{Kind: kind, Delay: minute}})
+				ingress := s.AddService(sandbox.ServiceSpec{App: "ingress", Policy: sandbox.PolicyLocal, Sync: 45 * second, Balancer: cloud.BalancerSpec{Kind: kind, Delay: minute}})
 
 				s.ended(s.depart(node), report.Balancers, report.Done)
 
 				s.soonAfter(tc.evicted, s.at(journal.PodStopping, "ingress"), 62*second-tc.evicted)
 				s.soonAfter(s.at(journal.PodGone, "ingress")+10*second, s.drained(node, "api"), 2*second)
-				assert.Less(t, s.drained(node, "ingress"), s.completed(node))
+				assert.Equal(t, 1, ingress.Healthy(), "only the other node gets requests")
 				s.leftCleanly(node, tc.by)
 				assert.LessOrEqual(t, len(s.Journal.Find(journal.Deregistered, node.Instance)), 3)
 			})

@@ -76,7 +76,7 @@ func TestACordonThatLandsLateInterruptsNoOtherStep(t *testing.T) {
 				s.depart(node)
 				assert.True(t, node.Get().Spec.Unschedulable)
 				if !s.interrupted(handOver, crash) {
-					assert.Less(t, s.calls("DescribeTargetHealth"), 310)
+					assert.Less(t, s.calls("DescribeTargetHealth"), 320, "the scan started again")
 				}
 			})
 		})

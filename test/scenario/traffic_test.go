@@ -312,7 +312,7 @@ func TestTheDelayIsWaitedOutOnlyWhereThereCanBeAConnection(t *testing.T) {
 
 				assert.Len(t, s.Journal.Find(journal.Deregistered, node.Instance), 1)
 				if tc.waits {
-					s.leftCleanly(node, 6*minute)
+					s.soonAfter(s.at(journal.Drained, node.Instance), s.completed(node), 5*second)
 					return
 				}
 				s.ended(r, report.Balancers, report.Done, "no wait where the node has no pod of the Service: ingress")

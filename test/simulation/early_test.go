@@ -102,12 +102,29 @@ func (d *departure) deletionRefused(pod podHistory, at time.Duration) bool {
 // back afterwards, that counts against offramp only where the exclusion label could have kept it out.
 func (d *departure) hasLeft(b balancerHistory, at time.Duration) bool {
 	drained := until(b.drained, at)
+	if d.idleFrom(b) <= at {
+		drained = until(b.deregistered, at)
+	}
 	if len(drained) == 0 {
 		return false
 	}
 	back := firstFrom(b.registered, slices.Max(drained))
 	noLabel := slices.Concat(d.plan.clusterDown(), d.plan.noMetadata(), d.unidentified())
 	return back > at || b.IgnoresLabel || d.Unproven || noLabel.touch(span{d.open.From, back}) && d.firstTime(journal.Labelled, d.node.Instance) > back
+}
+
+// idleFrom is when the last pod had gone that a load balancer under traffic policy Local reaches through this node. It can then have no connection there.
+func (d *departure) idleFrom(b balancerHistory) (idle time.Duration) {
+	kind, local := map[balancerRole]podKind{webLocal: web, ingressLocal: ingress}[b.Role]
+	if !local || d.Unproven {
+		return never
+	}
+	for _, pod := range slices.Concat(d.pods, d.stayers) {
+		if pod.Kind == kind && pod.bound < d.open.To {
+			idle = max(idle, pod.gone)
+		}
+	}
+	return idle
 }
 
 func (d *departure) mayGiveUp(b balancerHistory, at time.Duration) bool {

@@ -71,9 +71,32 @@ func (d *departure) judgeLate() {
 	}
 	for _, b := range d.balancers {
 		if !d.plan.sequential() && b.Role != webLocal && b.Role != onlyTarget {
-			d.startsAtOnce("the deregistration of "+d.node.Instance+" from "+b.Spec.Name, span{d.open.From, firstFrom(b.deregistered, d.open.From)}, before, d.vpcWaits(down, d.resumptions(down)))
+			wait := span{d.open.From, firstFrom(b.deregistered, d.open.From)}
+			d.startsAtOnce("the deregistration of "+d.node.Instance+" from "+b.Spec.Name, wait, before, d.vpcWaits(down, d.resumptions(down)), d.neighbourWaits(b, down))
 		}
 	}
+}
+
+// neighbourWaits is when a pod of web kept the node in its load balancer. A node leaves for all of its pods that take traffic by node at once.
+func (d *departure) neighbourWaits(b balancerHistory, down spans) (waits spans) {
+	i := slices.IndexFunc(d.balancers, func(b balancerHistory) bool { return b.Role == webLocal })
+	if i < 0 || b.Role != ingressLocal || d.idleFrom(b) == 0 {
+		return nil
+	}
+	for _, pod := range d.pods {
+		if pod.Kind == web {
+			waits = slices.Concat(waits, d.blockedWaits(pod, down), d.healthCheckWaits(d.balancers[i]))
+		}
+	}
+	return waits.within(span{0, firstFrom(d.balancers[i].deregistered, d.open.From)}).extended(pollTime)
+}
+
+// healthCheckWaits is when a new pod of web was ready, and its node had yet to pass the load balancer's health checks.
+func (d *departure) healthCheckWaits(b balancerHistory) (waits spans) {
+	for _, starting := range d.starting(web) {
+		waits = append(waits, span{starting.To, starting.To + b.Spec.HealthyAfter})
+	}
+	return waits
 }
 
 // waitsBeforeDrain is when the node waited for its slot, or for its first gates.
@@ -385,9 +408,13 @@ func (d *departure) balancerWaits(down spans) (waits spans) {
 			if firstFrom(b.registered, at) <= end+pollTime {
 				end = at + max(delay, healthLag)
 			}
+			if d.unidentified() == nil {
+				end = min(end, max(d.idleFrom(b), at+b.Spec.Lag))
+			}
 			waits = append(waits, span{at, end})
 		}
 		if b.Role == webLocal {
+			waits = append(waits, d.healthCheckWaits(b)...)
 			wait := span{d.open.From, d.successorReady() + b.Spec.HealthyAfter}
 			if d.plan.sequential() {
 				waits = append(waits, wait)
