@@ -30,7 +30,8 @@ func (b *loadBalancer) isServices() bool { return b.kind == Classic && b.Own && 
 
 // needsDraining reports whether TurnDrainingOn has to come before a deregistration, and what timeout is to be put back.
 func (t *Tracker) needsDraining(b *loadBalancer) (timeoutBefore time.Duration, needed bool) {
-	if need := t.drainingNeeds[b.id]; need != nil && len(need.instances) > 0 {
+	// Draining that no departure needs any longer may still be on, and about to be turned off.
+	if need := t.drainingNeeds[b.id]; need != nil && (len(need.instances) > 0 || b.delay == drainingTimeout) {
 		return need.timeoutBefore, true
 	}
 	return b.timeoutWhileOff, b.drainingOff && b.isServices()

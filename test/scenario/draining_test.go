@@ -220,3 +220,22 @@ func TestOnlyTheLoadBalancersOfTheClustersServicesAreModified(t *testing.T) {
 		})
 	}
 }
+
+func TestConnectionDrainingStaysOnForADepartureThatBeginsWhileItIsBeingPutBack(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		first, other, next := s.departing(), s.AddNode(), s.AddNode()
+		web := s.behind(cloud.Classic, "web", 0)
+		s.slowRequest(web, first, 10*second)
+		s.slowRequest(web, other, 4*minute)
+		s.when(s.happened(journal.Deregistered, first.Instance), func() { web.Deregister(other.Instance) })
+		s.send(first.ScaleIn())
+		time.Sleep(3 * minute)
+		answered := s.slowRequest(web, next, 4*minute)
+		s.send(next.ScaleIn())
+
+		s.await(first, next)
+
+		assert.True(t, answered())
+		s.drainingIs(web, false, 5*minute)
+	})
+}
