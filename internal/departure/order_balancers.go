@@ -84,7 +84,8 @@ func (s *snapshot) tellPods(r balancer.Registration, o *order, keepsNode, allKno
 		if !known || !r.Serving {
 			continue
 		}
-		traffic.Balancers = append(traffic.Balancers, workload.Targets{Healthy: r.Healthy, Certain: slices.Contains(p.Local, r.Service)})
+		targets := workload.Targets{Healthy: r.Healthy, Certain: slices.Contains(p.Local, r.Service), Selector: p.Selectors[r.Service]}
+		traffic.Balancers = append(traffic.Balancers, targets)
 		if keepsNode {
 			traffic.KeepsNode = true
 			traffic.Delay = max(traffic.Delay, r.Delay)

@@ -41,6 +41,8 @@ type Pod struct {
 	Terminating bool
 	// Local lists the Services, as namespace/name, that send it traffic through this node alone.
 	Local []string
+	// Selectors has the selector of each of those.
+	Selectors map[string]map[string]string
 	// HostPort means that any load balancer may send it traffic through this node alone.
 	HostPort bool
 	// ServicesUnknown means that Local may be incomplete, so that any load balancer may send it traffic through this node alone.

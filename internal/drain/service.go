@@ -75,6 +75,10 @@ func withServices(p Pod, services kube.View[service]) Pod {
 		p.selectedByHash = p.selectedByHash || s.selector.Has(appsv1.DefaultDeploymentUniqueLabelKey)
 		if s.local {
 			p.Local = append(p.Local, s.String())
+			if p.Selectors == nil {
+				p.Selectors = map[string]map[string]string{}
+			}
+			p.Selectors[s.String()] = s.selector
 		}
 	}
 	if p.Priority < 0 && p.inReplicaSet() && !p.inService { // a placeholder, which is there to be preempted

@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/change"
@@ -28,6 +29,8 @@ type Targets struct {
 	// Certain means that the load balancer is tagged with the pod's Service. Any other may have
 	// nothing to do with the workload, so its health checks are waited for only for healthCheckTime.
 	Certain bool
+	// Selector is that Service's. The load balancer says nothing of the pods that it does not select.
+	Selector labels.Set
 }
 
 // Traffic says which of a workload's pods get requests. With the zero value, all that are ready do.
@@ -64,7 +67,7 @@ func (w *Workload) discount(s *Status, pod types.UID, traffic Traffic, now time.
 func (w *Workload) isReached(s *Status, m member, traffic Traffic, now time.Time) bool {
 	for _, b := range traffic.Balancers {
 		checked := m.readySince.Add(healthCheckTime)
-		if !b.Certain && !now.Before(checked) {
+		if !b.Certain && !now.Before(checked) || !labels.ValidatedSetSelector(b.Selector).Matches(m.labels) {
 			continue
 		}
 		instance := w.instanceOf(m)

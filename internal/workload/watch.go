@@ -7,6 +7,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/change"
@@ -22,6 +23,7 @@ const shortestSpecAge, longestSpecAge = 10 * time.Second, 5 * time.Minute
 type member struct {
 	uid        types.UID
 	name, node string
+	labels     labels.Set
 	// ready is false for a pod that is terminating.
 	ready, terminating     bool
 	unschedulable, failing bool
@@ -35,7 +37,7 @@ type member struct {
 
 func memberOf(p *corev1.Pod, client *kube.Client) member {
 	m := member{
-		uid: p.UID, name: p.Name, node: p.Spec.NodeName, terminating: p.DeletionTimestamp != nil,
+		uid: p.UID, name: p.Name, node: p.Spec.NodeName, labels: p.Labels, terminating: p.DeletionTimestamp != nil,
 		created: p.CreationTimestamp.Time, appeared: client.LocalTime(p.CreationTimestamp.Time),
 	}
 	if mark, surged := surgeMarkOf(p); surged {

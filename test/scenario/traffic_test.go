@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -370,4 +371,34 @@ func TestOnlyAnotherClustersControllersLoadBalancersArePassedOver(t *testing.T) 
 			})
 		})
 	}
+}
+
+func TestPodsThatTheServiceDoesNotSelectNeedNotBeHealthyTargets(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.addNodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "broker", Start: 20 * second, OnePerNode: true})
+		s.AddBudget(sandbox.Budget{App: "broker", MaxUnavailable: 1})
+		s.AddNode()
+		// The Service is that of one broker, so only its node is a healthy target.
+		balancer := s.AddService(sandbox.ServiceSpec{App: "broker", Policy: sandbox.PolicyLocal})
+		balancer.Deregister(nodes[1].Instance)
+		balancer.Deregister(nodes[2].Instance)
+		name := nodes[0].Running()[0]
+		pod, err := s.Core.Pods(s.Namespace).Get(t.Context(), name, metav1.GetOptions{})
+		require.NoError(t, err)
+		pod.Labels[appsv1.StatefulSetPodNameLabel] = name
+		_, err = s.Core.Pods(s.Namespace).Update(t.Context(), pod, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		service, err := s.Core.Services(s.Namespace).Get(t.Context(), "broker", metav1.GetOptions{})
+		require.NoError(t, err)
+		service.Spec.Selector[appsv1.StatefulSetPodNameLabel] = name
+		_, err = s.Core.Services(s.Namespace).Update(t.Context(), service, metav1.UpdateOptions{})
+		require.NoError(t, err)
+		s.drainTimeout(20 * minute)
+
+		r := s.depart(nodes[0])
+
+		assert.Empty(t, r.Step(report.Drain).Pods.Forced)
+		s.soonAfter(0, s.at(journal.PodStopping, name), minute)
+	})
 }
