@@ -72,7 +72,9 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 		OnProgress: func(state record.Drain, pods report.Pods) {
 			left := false
 			d.write(func(r *record.Record) {
-				left = state.BalancersLeft && !r.Drain.BalancersLeft
+				for uid, p := range state.Pods {
+					left = left || p.BalancersLeft && !r.Drain.Pods[uid].BalancersLeft
+				}
 				r.Drain = state
 				r.Report.Step(report.Drain).Pods = &pods
 			})

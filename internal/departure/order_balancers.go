@@ -156,10 +156,11 @@ func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 
 // podsKeepInstance reports whether the load balancer reaches pods through this node, or may, that the drain has yet to count as gone.
 func (s *snapshot) podsKeepInstance(r balancer.Registration, o *order) bool {
-	if !r.Serving || s.hardDeadline || s.ended(report.Drain) || s.Drain.BalancersLeft {
+	if !r.Serving || s.hardDeadline || s.ended(report.Drain) {
 		return false
 	}
-	return (s.pods == nil || len(s.servedBy(r)) > 0) && !o.due(s, s.latestDeregistration(r), 0)
+	keeps := slices.ContainsFunc(s.servedBy(r), func(p drain.Pod) bool { return !s.Drain.Pods[p.UID].BalancersLeft })
+	return (s.pods == nil || keeps) && !o.due(s, s.latestDeregistration(r), 0)
 }
 
 // keepLastPods is for the last healthy target. Its pods wait for the other departing targets

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/balancer"
 	"github.com/offramp/offramp/internal/config"
@@ -28,7 +29,7 @@ func running() *snapshot {
 	s.set(report.Done, report.Cordon, report.PreDrain)
 	s.set(report.Running, report.Drain, report.Balancers)
 	s.holdKnown, s.label.done = true, true
-	s.Drain.BalancersLeft = true
+	s.Drain.Pods = map[types.UID]record.Pod{"ingress": {BalancersLeft: true}}
 	s.pods = []drain.Pod{{UID: "batch"}, {UID: "ingress", Local: []string{"shop/ingress"}}}
 	s.balancers = balancer.View{Ready: true, Scanned: true, Services: map[string]bool{"shop/ingress": true}, Registrations: []balancer.Registration{
 		{ID: "ingress", Name: "ingress", Service: "shop/ingress", Managed: true, Delay: time.Minute, Serving: true, OtherHealthy: true},
@@ -66,7 +67,7 @@ func TestDecide(t *testing.T) {
 	lastTarget := func(s *snapshot) { s.ingress().OtherHealthy, s.ingress().Last = false, true }
 	starting := func(s *snapshot) { s.ingress().OtherStarting = true }
 	others := func(s *snapshot) { s.ingress().OtherDeparting = true }
-	counted := func(s *snapshot) { s.Drain.BalancersLeft = false }
+	counted := func(s *snapshot) { s.Drain.Pods = nil }
 	drainingOff := func(s *snapshot) { s.ingress().NeedsDraining = true }
 	returned := func(s *snapshot) { s.ingress().Returned = true }
 	drained := func(s *snapshot) { s.ingress().Serving, s.ingress().Ended, s.balancers.Settled = false, true, true }

@@ -110,7 +110,10 @@ func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []dra
 			s.pods = append(s.pods, f.Pod)
 		}
 	}
-	s.Drain.BalancersLeft = true
+	s.Drain.Pods = map[types.UID]record.Pod{}
+	for _, p := range s.pods {
+		s.Drain.Pods[p.UID] = record.Pod{BalancersLeft: true}
+	}
 	s.drainingTried = map[string]bool{}
 	for _, r := range s.balancers.Registrations {
 		s.drainingTried[r.ID] = true

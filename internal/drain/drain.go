@@ -253,7 +253,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		p.over = p.over && t.state.GivenUp
 		p.wake = change.Earliest(p.wake, d.wake)
 	}
-	if keeping > 0 && len(consents) == keeping && !r.State.BalancersLeft {
+	if len(consents) == keeping && slices.ContainsFunc(consents, consent.asksToLeave) {
 		p.wake = change.Earliest(p.wake, r.leaveBalancers(consents, now))
 	}
 	if p.moving && !p.undecided {

@@ -41,7 +41,7 @@ func (t *tracked) isOnItsWay() bool { return t.Terminating || t.withdrawn || t.s
 // while the node stays. kube-proxy then sends the node's requests to another pod of the same Services.
 func (r *run) mayGoFirst(t *tracked, p podState, d decision) bool {
 	kept := d.blocked && (d.risk.harms() || d.risk == noRisk && p.keptForTraffic != "")
-	if t.HostPort || t.ServicesUnknown || r.State.BalancersLeft || t.ready && !kept {
+	if t.HostPort || t.ServicesUnknown || t.state.BalancersLeft || t.ready && !kept {
 		return false
 	}
 	for _, other := range r.tracked {
@@ -72,15 +72,21 @@ type consent struct {
 	decision decision
 }
 
+// asksToLeave reports whether the node has yet to leave for this pod.
+func (c consent) asksToLeave() bool {
+	return !c.pod.state.BalancersLeft
+}
+
 // leaveBalancers counts the pods as gone, and lets the order of work deregister the node. It returns when to try again, if it can't yet.
 func (r *run) leaveBalancers(consents []consent, now time.Time) (again time.Time) {
 	if now.Before(r.catchUpEnds) { // other nodes have yet to say that they have left
 		return r.catchUpEnds
 	}
-	r.State.BalancersLeft = true
 	for _, c := range consents {
 		t, p, d := c.pod, c.state, c.decision
-		if d.action != deregister {
+		counted := t.state.BalancersLeft
+		t.state.BalancersLeft = true
+		if counted || d.action != deregister {
 			continue
 		}
 		r.noteSurgeGivenUp(t, p)

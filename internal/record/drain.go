@@ -34,8 +34,6 @@ type Drain struct {
 	OnlyWaitingSince time.Time `json:"only_completing_since,omitzero"`
 	// Rounds counts, for each controller, how often in a row its pods were evicted from this node.
 	Rounds map[types.UID]int `json:"rounds,omitempty"`
-	// BalancersLeft means that the pods which take traffic by node no longer keep the node in their load balancers.
-	BalancersLeft bool `json:"balancers_left,omitempty"`
 	// NeedsRoutes means that a pod has stayed which would lose its network with the node's routes.
 	NeedsRoutes bool `json:"needs_routes,omitempty"`
 	// Announced is the last message about blocked pods, which is not repeated.
@@ -97,6 +95,8 @@ type Pod struct {
 	Outage Outage      `json:"outage,omitzero"`
 	// Needed means that its workload could not spare it, when its kubelet last reported.
 	Needed bool `json:"needed,omitempty"`
+	// BalancersLeft means that it no longer keeps its node in the load balancers that reach it.
+	BalancersLeft bool `json:"balancers_left,omitempty"`
 	// DrainsUntil is set once it counts as gone because its node leaves its load balancers. Its connections will have drained by then.
 	DrainsUntil time.Time `json:"drains_until,omitzero"`
 	// SurgeUndone means that it has been given back to its ReplicaSet, and gets no further surge.

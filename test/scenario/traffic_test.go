@@ -402,3 +402,21 @@ func TestPodsThatTheServiceDoesNotSelectNeedNotBeHealthyTargets(t *testing.T) {
 		s.soonAfter(0, s.at(journal.PodStopping, name), minute)
 	})
 }
+
+func TestOneServicesPodsDoNotTakeTheNodeOutOfAnothersLoadBalancer(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.set("SURGE=false")
+		nodes := s.addNodes(3)
+		s.AddDeployment(3, ingressPod)
+		s.AddBudget(sandbox.Budget{App: "ingress", MaxUnavailable: 1})
+		for i, n := range append(s.addNodes(3), nodes...) {
+			n.AddPods(sandbox.Pod{Name: fmt.Sprint("other-", i), App: "other"})
+		}
+		s.localService("ingress", minute)
+		s.localService("other", minute)
+
+		s.departAll(nodes...)
+
+		assert.Equal(t, 2, s.fewestHealthy("ingress"))
+	})
+}
