@@ -152,7 +152,7 @@ func (i *Instance) Outcome() report.Outcome {
 	case len(late) > 0:
 		return report.TimedOut.Because(report.List(late))
 	case len(kept) > 0:
-		return report.Done.For(report.Retained, drained+", and the instance stays where it is the last healthy target: "+report.List(kept))
+		return report.Done.For(report.Retained, drained+", and the instance stays where it is the last healthy target, or has a pod that gets traffic: "+report.List(kept))
 	case len(progress.Balancers) == 0:
 		return report.Skipped.Because(NoBalancer)
 	}

@@ -136,11 +136,13 @@ func (s *snapshot) awaitDraining(o *order) {
 // podsMoved reports whether the work in Kubernetes is over.
 func (s *snapshot) podsMoved() bool { return s.ended(report.Drain) && s.ended(report.Volumes) }
 
-// needsInstance reports whether the load balancer would have nowhere to send requests without this instance.
+// needsInstance reports whether the load balancer would have nowhere to send requests without this instance, or reaches a pod that stays on it.
 func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 	switch {
-	case !r.Serving || r.OtherHealthy || s.hardDeadline:
+	case !r.Serving || s.hardDeadline:
 		return false
+	case r.OtherHealthy:
+		return s.retainsPodWithTraffic()
 	case s.Result() == report.Abandon:
 		return true
 	case o.due(s, s.latestDeregistration(r), 0):
@@ -160,7 +162,21 @@ func (s *snapshot) podsKeepInstance(r balancer.Registration, o *order) bool {
 		return false
 	}
 	keeps := slices.ContainsFunc(s.servedBy(r), func(p drain.Pod) bool { return !s.Drain.Pods[p.UID].BalancersLeft })
-	return (s.pods == nil || keeps) && !o.due(s, s.latestDeregistration(r), 0)
+	retains := s.Policy.OnFailure == config.Abandon // the deadline then forces no pod
+	return (s.pods == nil || keeps) && (retains || !o.due(s, s.latestDeregistration(r), 0))
+}
+
+// retainsPodWithTraffic reports whether the drain has left a pod on a retained instance that load balancers still reach.
+func (s *snapshot) retainsPodWithTraffic() bool {
+	if !s.ended(report.Drain) || s.Result() != report.Abandon {
+		return false
+	}
+	for _, p := range s.Drain.Pods {
+		if p.KeepsNode && !p.BalancersLeft {
+			return true
+		}
+	}
+	return false
 }
 
 // keepLastPods is for the last healthy target. Its pods wait for the other departing targets

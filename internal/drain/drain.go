@@ -234,6 +234,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 			state, d = r.handle(ctx, t, waitsFor, t.allowance(options), v.pdbs, now)
 			n.note(t, state, d)
 		}
+		t.state.KeepsNode = keepsNode
 		if keepsNode {
 			keeping++
 			if d.action == deregister || d.action == giveUp || t.isOnItsWay() {

@@ -72,9 +72,10 @@ type consent struct {
 	decision decision
 }
 
-// asksToLeave reports whether the node has yet to leave for this pod.
+// asksToLeave reports whether the node has yet to leave for this pod. One that stays on a retained instance is better off with its traffic.
 func (c consent) asksToLeave() bool {
-	return !c.pod.state.BalancersLeft
+	retained := c.decision.action == giveUp && c.decision.blocked && !c.state.options.Force
+	return !c.pod.state.BalancersLeft && !retained
 }
 
 // leaveBalancers counts the pods as gone, and lets the order of work deregister the node. It returns when to try again, if it can't yet.

@@ -95,7 +95,8 @@ type Pod struct {
 	Outage Outage      `json:"outage,omitzero"`
 	// Needed means that its workload could not spare it, when its kubelet last reported.
 	Needed bool `json:"needed,omitempty"`
-	// BalancersLeft means that it no longer keeps its node in the load balancers that reach it.
+	// KeepsNode means that its node stays in some load balancers for its sake, and BalancersLeft that it has let the node leave them.
+	KeepsNode     bool `json:"keeps_node,omitempty"`
 	BalancersLeft bool `json:"balancers_left,omitempty"`
 	// DrainsUntil is set once it counts as gone because its node leaves its load balancers. Its connections will have drained by then.
 	DrainsUntil time.Time `json:"drains_until,omitzero"`

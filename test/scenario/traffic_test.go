@@ -420,3 +420,28 @@ func TestOneServicesPodsDoNotTakeTheNodeOutOfAnothersLoadBalancer(t *testing.T) 
 		assert.Equal(t, 2, s.fewestHealthy("ingress"))
 	})
 }
+
+func TestARetainedInstanceStaysATargetForThePodThatItsPDBKeeps(t *testing.T) {
+	for name, timeout := range map[string]time.Duration{"at a timeout": 10 * minute, "at the deadline": 0} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.abandonOnFailure()
+				nodes := s.addNodes(3)
+				s.AddStatefulSet(3, ingressPod)
+				s.AddBudget(sandbox.Budget{App: "ingress", MinAvailable: 3})
+				s.localService("ingress", 5*minute)
+				s.Cloud.SetHookTimeout(sandbox.Group, sandbox.Hook, minute)
+				if timeout > 0 {
+					s.drainTimeout(timeout)
+				}
+
+				for _, r := range s.departAll(nodes[:2]...) {
+					assert.Equal(t, report.Abandon, r.Result)
+				}
+
+				s.never(journal.PodStopping, "")
+				s.never(journal.Deregistered, "")
+			})
+		})
+	}
+}
