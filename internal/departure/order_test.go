@@ -126,9 +126,9 @@ func TestDecide(t *testing.T) {
 		"and at once on a Spot instance":             {edits{lastTarget, func(s *snapshot) { s.hardDeadline = true }}, want{waits: toDrain, leave: ingress, label: true}},
 		"a retained instance stays where it's last":  {edits{lastTarget, abandoned}, want{keep: ingress}},
 
-		"a load balancer with no controller doesn't delay the label": {edits{onlyTargetOfAPI(false)}, want{waits: toDrain, leave: ingress, label: true, wake: 300}},
-		"one with a controller does":                                 {edits{onlyTargetOfAPI(true)}, want{waits: toDrain, leave: ingress, wake: 300}},
-		"so no pod waits for a deregistration that was undone":       {edits{onlyTargetOfAPI(true), returned}, want{wake: 300}},
+		"a load balancer with no controller doesn't delay the label": {edits{onlyTargetOfAPI(false)}, want{waits: toDrain, leave: ingress, label: true}},
+		"one with a controller does":                                 {edits{onlyTargetOfAPI(true)}, want{waits: toDrain, leave: ingress}},
+		"so no pod waits for a deregistration that was undone":       {edits{onlyTargetOfAPI(true), returned}, want{}},
 		"which is repeated once the label can be set":                {edits{onlyTargetOfAPI(true), returned, moved}, want{leave: []string{"ingress", "api"}, label: true}},
 		"and never if the instance is retained":                      {edits{onlyTargetOfAPI(true), returned, abandoned}, want{keep: []string{"api", "ingress"}}},
 	} {
