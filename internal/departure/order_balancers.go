@@ -84,7 +84,8 @@ func (s *snapshot) tellPods(r balancer.Registration, o *order, keepsNode, allKno
 		if !known || !r.Serving {
 			continue
 		}
-		traffic.Balancers = append(traffic.Balancers, workload.Targets{Healthy: r.Healthy, Certain: slices.Contains(p.Local, r.Service)})
+		targets := workload.Targets{Healthy: r.Healthy, Certain: slices.Contains(p.Local, r.Service), Selector: p.Selectors[r.Service]}
+		traffic.Balancers = append(traffic.Balancers, targets)
 		if keepsNode {
 			traffic.KeepsNode = true
 			traffic.Delay = max(traffic.Delay, r.Delay)
@@ -135,11 +136,13 @@ func (s *snapshot) awaitDraining(o *order) {
 // podsMoved reports whether the work in Kubernetes is over.
 func (s *snapshot) podsMoved() bool { return s.ended(report.Drain) && s.ended(report.Volumes) }
 
-// needsInstance reports whether the load balancer would have nowhere to send requests without this instance.
+// needsInstance reports whether the load balancer would have nowhere to send requests without this instance, or reaches a pod that stays on it.
 func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 	switch {
-	case !r.Serving || r.OtherHealthy || s.hardDeadline:
+	case !r.Serving || s.hardDeadline:
 		return false
+	case r.OtherHealthy:
+		return s.retainsPodWithTraffic()
 	case s.Result() == report.Abandon:
 		return true
 	case o.due(s, s.latestDeregistration(r), 0):
@@ -155,10 +158,25 @@ func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 
 // podsKeepInstance reports whether the load balancer reaches pods through this node, or may, that the drain has yet to count as gone.
 func (s *snapshot) podsKeepInstance(r balancer.Registration, o *order) bool {
-	if !r.Serving || s.hardDeadline || s.ended(report.Drain) || s.Drain.BalancersLeft {
+	if !r.Serving || s.hardDeadline || s.ended(report.Drain) {
 		return false
 	}
-	return (s.pods == nil || len(s.servedBy(r)) > 0) && !o.due(s, s.latestDeregistration(r), 0)
+	keeps := slices.ContainsFunc(s.servedBy(r), func(p drain.Pod) bool { return !s.Drain.Pods[p.UID].BalancersLeft })
+	retains := s.Policy.OnFailure == config.Abandon // the deadline then forces no pod
+	return (s.pods == nil || keeps) && (retains || !o.due(s, s.latestDeregistration(r), 0))
+}
+
+// retainsPodWithTraffic reports whether the drain has left a pod on a retained instance that load balancers still reach.
+func (s *snapshot) retainsPodWithTraffic() bool {
+	if !s.ended(report.Drain) || s.Result() != report.Abandon {
+		return false
+	}
+	for _, p := range s.Drain.Pods {
+		if p.KeepsNode && !p.BalancersLeft {
+			return true
+		}
+	}
+	return false
 }
 
 // keepLastPods is for the last healthy target. Its pods wait for the other departing targets

@@ -234,6 +234,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 			state, d = r.handle(ctx, t, waitsFor, t.allowance(options), v.pdbs, now)
 			n.note(t, state, d)
 		}
+		t.state.KeepsNode = keepsNode
 		if keepsNode {
 			keeping++
 			if d.action == deregister || d.action == giveUp || t.isOnItsWay() {
@@ -253,7 +254,7 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		p.over = p.over && t.state.GivenUp
 		p.wake = change.Earliest(p.wake, d.wake)
 	}
-	if keeping > 0 && len(consents) == keeping && !r.State.BalancersLeft {
+	if len(consents) == keeping && slices.ContainsFunc(consents, consent.asksToLeave) {
 		p.wake = change.Earliest(p.wake, r.leaveBalancers(consents, now))
 	}
 	if p.moving && !p.undecided {
