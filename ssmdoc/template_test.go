@@ -74,8 +74,8 @@ func TestTemplateSetsEverySetting(t *testing.T) {
 // cfn-lint does not look inside the policies that are JSON text.
 func TestTemplateLimitsHooksAndCommandsToTheClustersTags(t *testing.T) {
 	texts := regexp.MustCompile(`(?s)PolicyDocument: !Sub \|\n(.*?\]\s*\})\n`).FindAllStringSubmatch(readTemplate(t), -1)
-	require.Len(t, texts, 3)
-	for _, text := range texts {
+	require.Len(t, texts, 4)
+	for _, text := range texts[1:] { // the first is for connection draining, which the scenarios test by its tags
 		var policy struct {
 			Statement []struct {
 				Resource  string
