@@ -107,6 +107,9 @@ func (c coordinator) apply(ctx context.Context, s *snapshot, o order) {
 	}
 	c.mu.Unlock()
 	if o.label && s.LabelWanted.IsZero() {
+		if s.podsMoved() && s.isLastTarget() {
+			c.saveNow(ctx) // it may be the API server's, and a successor could then not see that the pods have moved
+		}
 		c.write(func(r *record.Record) { r.LabelWanted = s.now.UTC() })
 		c.changed.Notify()
 	}

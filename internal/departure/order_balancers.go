@@ -136,6 +136,11 @@ func (s *snapshot) awaitDraining(o *order) {
 // podsMoved reports whether the work in Kubernetes is over.
 func (s *snapshot) podsMoved() bool { return s.ended(report.Drain) && s.ended(report.Volumes) }
 
+// isLastTarget reports whether some load balancer has no healthy target but this instance.
+func (s *snapshot) isLastTarget() bool {
+	return slices.ContainsFunc(s.balancers.Registrations, func(r balancer.Registration) bool { return r.Serving && !r.OtherHealthy })
+}
+
 // needsInstance reports whether the load balancer would have nowhere to send requests without this instance, or reaches a pod that stays on it.
 func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 	switch {

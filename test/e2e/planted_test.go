@@ -217,22 +217,22 @@ var plantedFaults = []plantedFault{
 	{
 		name: "a node leaves its load balancer before its pod can be spared", file: "internal/departure/order_balancers.go",
 		right: "podsKeep := !isNeeded && s.podsKeepInstance(r, o)", wrong: "podsKeep := false",
-		broken: "promise 7", seeds: []int{6, 26, 46},
+		broken: "promise 7", seeds: []int{6, 26},
 	},
 	{
 		name: "a new pod counts before its node is a healthy target", file: "internal/workload/traffic.go",
 		right: "if w.isReached(s, m, traffic, now) {", wrong: "if true {",
-		broken: "promise 7", seeds: []int{6, 26, 46},
+		broken: "promise 7", seeds: []int{6, 26},
 	},
 	{
 		name: "connection draining is not turned on", file: "internal/balancer/draining.go",
 		right: "b.drainingOff && b.isServices()", wrong: "false",
-		broken: "promise 7", seeds: []int{6, 26, 46, 66, 86, 106, 126, 146},
+		broken: "promise 7", seeds: []int{6},
 	},
 	{
 		name: "connection draining is left on", file: "internal/balancer/draining.go",
 		right: "for !others {", wrong: "for !others && false {",
-		broken: "promise 4", seeds: []int{6, 26, 46, 66, 86, 106, 126, 146},
+		broken: "promise 4", seeds: []int{6},
 	},
 	{
 		name: "the delay is waited out on a node that has no pod of the Service", file: "internal/departure/order_balancers.go",

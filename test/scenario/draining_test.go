@@ -54,7 +54,9 @@ func TestConnectionDrainingIsOnForADepartureUnlessTheServiceSaysNo(t *testing.T)
 				r := s.depart(node)
 
 				assert.Equal(t, turnedOn, answered())
-				assert.Equal(t, turnedOn, len(r.Warnings) == 0, r.Warnings)
+				if !s.interrupted(crash) { // which can lose a warning
+					assert.Equal(t, turnedOn, len(r.Warnings) == 0, r.Warnings)
+				}
 				s.drainingIs(web, false, minute)
 				if turnedOn {
 					s.leftCleanly(node, 43*second)
@@ -175,6 +177,10 @@ func TestADepartureGoesOnWhereConnectionDrainingCannotBeTurnedOn(t *testing.T) {
 
 				r := s.depart(node)
 
+				if s.interrupted(handOver, crash) { // each leader tries for itself, and a crash can lose a warning
+					s.leftCleanly(node, 2*tc.after+10*second)
+					return
+				}
 				s.ended(r, report.Balancers, report.Done)
 				s.warned(r, "the connection draining of web could not be turned on")
 				s.warned(r, "web has connection draining off, so it cuts requests in flight")

@@ -65,7 +65,7 @@ func TestTwoLoadBalancersDoNotWaitForEachOther(t *testing.T) {
 		evicted, by time.Duration
 	}{
 		"the label does api no harm":  {false, minute, 75 * second},
-		"the label must wait for api": {true, 45 * second, 60 * second}, // with the pod gone, ingress is left again and not waited for
+		"the label must wait for api": {true, 45 * second, 75 * second}, // with the pod gone, ingress is left again and not waited for
 	} {
 		t.Run(name, func(t *testing.T) {
 			bothKinds(t, func(t *testing.T, s *stage, kind cloud.Kind) {

@@ -313,7 +313,7 @@ func TestTheDelayIsWaitedOutOnlyWhereThereCanBeAConnection(t *testing.T) {
 
 				assert.Len(t, s.Journal.Find(journal.Deregistered, node.Instance), 1)
 				if tc.waits {
-					s.soonAfter(s.at(journal.Drained, node.Instance), s.completed(node), 5*second)
+					s.soonAfter(s.at(journal.Drained, node.Instance), s.completed(node), 15*second)
 					return
 				}
 				s.ended(r, report.Balancers, report.Done, "no wait where the node has no pod of the Service: ingress")

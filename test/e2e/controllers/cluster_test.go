@@ -119,8 +119,14 @@ func (c *cluster) await(t *testing.T, what string, done func() bool) {
 	}
 }
 
-// offramp returns the function's handler. edit, if set, may change each of its requests before it is sent.
+// offramp returns what drains by hand. edit, if set, may change each of its requests before it is sent.
 func (c *cluster) offramp(t *testing.T, edit func(*http.Request) error) operator.Operator {
+	o, done := c.function(t, edit).Operator(t.Context())
+	t.Cleanup(done)
+	return o
+}
+
+func (c *cluster) function(t *testing.T, edit func(*http.Request) error) *handler.Handler {
 	h, err := handler.New(t.Context(), c.HandlerOptions(sandbox.Process{
 		Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Before: func(req *http.Request) error {
@@ -135,7 +141,5 @@ func (c *cluster) offramp(t *testing.T, edit func(*http.Request) error) operator
 		},
 	}))
 	require.NoError(t, err)
-	o, done := h.Operator(t.Context())
-	t.Cleanup(done)
-	return o
+	return h
 }

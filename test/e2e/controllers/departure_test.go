@@ -23,7 +23,7 @@ func aTerminatingInstanceStaysOut(t *testing.T, c *cluster) {
 	node := c.join(t)
 	node.AddPods(sandbox.Pod{Name: "web"})
 
-	response, err := c.offramp(t, nil).Handle(t.Context(), node.ScaleIn())
+	response, err := c.function(t, nil).Handle(t.Context(), node.ScaleIn())
 
 	require.NoError(t, err)
 	require.Len(t, response.Departures, 1)

@@ -26,7 +26,7 @@ func aServiceWithNoAnnotationDrainsItsConnections(t *testing.T, c *cluster) {
 	node := c.join(t)
 	require.False(t, b.draining(t).Enabled, "Kubernetes makes it with connection draining off")
 
-	response, err := c.offramp(t, nil).Handle(t.Context(), node.ScaleIn())
+	response, err := c.function(t, nil).Handle(t.Context(), node.ScaleIn())
 
 	require.NoError(t, err)
 	require.Len(t, response.Departures, 1)
