@@ -173,7 +173,7 @@ func (l *leader) takeInEvent(ctx context.Context, e *entry, in *inboxEvent) erro
 	in.taken = e.isAdmitted()
 	switch {
 	case in.taken, ctx.Err() != nil:
-		return nil
+		return nil //nolint:nilerr // the next leader reads the event again
 	case err == nil:
 		if admitted.ignored != "" && !l.result.owns(e.key) {
 			l.Log.Info("ignored a message", "reason", admitted.ignored)

@@ -73,7 +73,7 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, option
 // readWorkloads adds the workload of the pod's controller and, if the pod is blocked or takes traffic by node, those of its PDBs.
 // Progress counts for the pod only where it is waiting for that workload.
 func (r *run) readWorkloads(t *tracked, p *podState) {
-	traffic := workload.Traffic{Balancers: p.traffic.Balancers}
+	traffic := workload.Traffic{ByNode: p.trafficKnown, Balancers: p.traffic.Balancers}
 	if p.traffic.KeepsNode {
 		traffic.Without = r.node.Name
 	}

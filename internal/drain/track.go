@@ -98,7 +98,7 @@ func (r *run) track(v views, options Options, now time.Time) {
 	for uid, t := range r.tracked {
 		if (t.gone || t.Terminating) && !t.inFlight {
 			t.UID = uid // this invocation may never have seen it
-			r.countEffect(t, now)
+			r.countEffect(t)
 		}
 		if t.gone && !t.inFlight {
 			delete(r.tracked, uid)
@@ -148,7 +148,7 @@ func (r *run) endOutage(now time.Time) {
 }
 
 // countEffect reports a pod as evicted or forced, now that it has been seen to stop.
-func (r *run) countEffect(t *tracked, now time.Time) {
+func (r *run) countEffect(t *tracked) {
 	if t.state.Request != "" {
 		r.OnHarm(t.state.Harm, t.state.Outage)
 	}

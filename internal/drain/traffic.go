@@ -87,7 +87,7 @@ func (r *run) leaveBalancers(consents []consent, now time.Time) (again time.Time
 		t, p, d := c.pod, c.state, c.decision
 		counted := t.state.BalancersLeft
 		t.state.BalancersLeft = true
-		if counted || d.action != deregister {
+		if counted || d.action != deregister || p.options.kubeletDown() { // a silent node's pods count for nothing already
 			continue
 		}
 		r.noteSurgeGivenUp(t, p)

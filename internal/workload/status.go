@@ -107,9 +107,11 @@ func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Sta
 			s.Available--
 		}
 	}
-	if len(traffic.Balancers) > 0 {
+	if traffic.ByNode {
 		// A surged pod stays for minutes while its connections drain. So only the replacements that are still starting count against maxSurge.
 		s.MaySurge = s.MaySurge || c.surgeTarget-c.availableOwned < w.spec.surgeLimit(c.replicas)
+	}
+	if len(traffic.Balancers) > 0 {
 		w.discount(&s, pod, traffic, now)
 		s.Recovered = s.Recovered && c.available-s.Unreached >= int(w.forced.Healthy)
 	}

@@ -35,6 +35,8 @@ type Targets struct {
 
 // Traffic says which of a workload's pods get requests. With the zero value, all that are ready do.
 type Traffic struct {
+	// ByNode means that the pod takes traffic by node, even if no load balancer sends its own node any now.
+	ByNode    bool
 	Balancers []Targets
 	// Without, if set, is a node whose pods don't count, because they would all leave the load balancers together.
 	Without string

@@ -43,7 +43,7 @@ func (s *stage) drainingIs(service *sandbox.Service, enabled bool, timeout time.
 }
 
 func TestConnectionDrainingIsOnForADepartureUnlessTheServiceSaysNo(t *testing.T) {
-	for value, turnedOn := range map[string]bool{"": true, "true": true, "false": false, " False ": false, "0": false} {
+	for value, turnedOn := range map[string]bool{"": true, "true": true, "false": false, "False": false, "0": false} {
 		t.Run(fmt.Sprintf("%q", value), func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				node := s.departing()

@@ -445,3 +445,20 @@ func TestARetainedInstanceStaysATargetForThePodThatItsPDBKeeps(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodOnANodeThatHasLeftItsLoadBalancerDoesNotWaitForAnothersSurge(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.addNodes(3)
+		s.AddDeployment(3, ingressPod)
+		s.addNodes(3)
+		service := s.localService("ingress", minute)
+		s.send(nodes[0].ScaleIn())
+		s.Until("the first surge", func() bool { return len(s.Journal.Find(journal.PodBound, "")) == 4 })
+		service.Deregister(nodes[1].Instance)
+		s.send(nodes[1].ScaleIn())
+
+		s.await(nodes[:2]...)
+
+		s.soonAfter(minute, s.at(journal.Completed, ""), 2*minute)
+	})
+}

@@ -261,10 +261,27 @@ func (d *departure) refusals(pod podHistory) spans {
 	case quorum:
 		return spans{{0, never}}
 	case web:
-		return d.shortOf(web, d.plan.Web.Replicas)
+		return append(d.shortOf(web, d.plan.Web.Replicas), d.unreached(pod)...)
 	default:
 		return nil
 	}
+}
+
+// unreached is when another pod of web was running on an instance that was no target of its load balancer, and so did not count for its PDB.
+func (d *departure) unreached(pod podHistory) (times spans) {
+	for _, b := range d.balancers {
+		for _, f := range d.Journal.Find(journal.PodBound, "") {
+			if b.Role != webLocal || f.Subject == pod.Name || d.plan.pod(f.Subject).Kind != web {
+				continue
+			}
+			running := span{f.At.Sub(d.began), d.firstTime(journal.PodStopping, f.Subject)}
+			for _, at := range append(d.times(journal.Deregistered, f.Detail, b.Spec.Name), d.firstTime(journal.Terminated, f.Detail)) {
+				back := firstFrom(d.times(journal.Registered, f.Detail, b.Spec.Name), at)
+				times = append(times, running.within(span{at, back + b.Spec.HealthyAfter}))
+			}
+		}
+	}
+	return times
 }
 
 func (d *departure) stopWaits(pod podHistory, down spans) spans {
@@ -286,7 +303,14 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 		blocked = slices.Concat(blocked, d.surgeWaits(pod), d.bootWaits(pod))
 		progress = d.progressOf(pod.Kind)
 	}
-	if pod.Kind == web { // its clock stands still for its load balancers
+	if pod.Kind == web { // its clock stands still for its load balancers, and while another pod's connections drain
+		for _, b := range d.balancers {
+			for _, n := range d.departing {
+				if at := firstFrom(d.times(journal.Deregistered, n.Instance, b.Spec.Name), 0); b.Role == webLocal && at != never {
+					progress = append(progress, at, at+b.Spec.Delay)
+				}
+			}
+		}
 		down = slices.Concat(down, d.balancerWaits(down))
 	}
 	if pod.Kind == single { // nothing protects it
