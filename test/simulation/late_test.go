@@ -307,7 +307,7 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 		for _, b := range d.balancers {
 			for _, n := range d.departing {
 				if at := firstFrom(d.times(journal.Deregistered, n.Instance, b.Spec.Name), 0); b.Role == webLocal && at != never {
-					progress = append(progress, at, at+b.Spec.Delay)
+					progress = append(progress, at, at+max(b.Spec.Delay, b.RaisedDelay))
 				}
 			}
 		}
