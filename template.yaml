@@ -150,8 +150,8 @@ Parameters:
     AllowedPattern: '^(\d+[hms])+$'
   LaunchHookName:
     Type: String
-    Description: The name of a launch hook that holds a new instance until its Node can take pods, such as offramp-launch. If empty, launches are left alone.
-    Default: ""
+    Description: The name of a launch hook that holds a new instance until its Node can take pods. It acts on the groups that offramp roll or offramp enroll --launch has given it to.
+    Default: offramp-launch
     AllowedPattern: '^[\w/-]{0,255}$'
   LaunchTimeout:
     Type: String
@@ -353,6 +353,8 @@ Resources:
           MAINTENANCE: !Ref Maintenance
           MAX_REPLACEMENTS: !Ref MaxReplacements
           KARPENTER: !Ref Karpenter
+          # The alarms that stop an instance refresh which `offramp roll` has started.
+          REFRESH_ALARMS: !Sub ${AWS::StackName}-stalled-drain ${AWS::StackName}-launch-timeout ${AWS::StackName}-workload-harmed ${AWS::StackName}-forced-pod ${AWS::StackName}-stuck-instance
           # `sam local invoke` can override only what is declared. The SDK takes empty for unset.
           AWS_ENDPOINT_URL: ""
           # Lambda has no instance metadata, and a local container must not take its host's credentials from it.
@@ -492,10 +494,12 @@ Resources:
               - Effect: Allow
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeScalingActivities
                   - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
+                  - ec2:DescribeLaunchTemplates
                   - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
                   - elasticloadbalancing:DescribeLoadBalancers
@@ -941,6 +945,26 @@ Resources:
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
+  WorkloadHarmedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-workload-harmed
+      AlarmDescription: A departure has left a workload short of pods, or has cut a job off. See workload-harmed in offramp's docs/troubleshooting.md.
+      Namespace: offramp
+      MetricName: WorkloadsHarmed
+      Dimensions:
+        - Name: Cluster
+          Value: !Ref ClusterName
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
   LaunchTimeoutAlarm:
     Type: AWS::CloudWatch::Alarm
     Condition: HoldsLaunches
@@ -1050,6 +1074,7 @@ Resources:
               "${StalledDrainAlarm.Arn}",
               "${StuckInstanceAlarm.Arn}",
               "${ForcedPodAlarm.Arn}",
+              "${WorkloadHarmedAlarm.Arn}",
               "${GroupWithoutHookAlarm.Arn}",
               "${TickStoppedAlarm.Arn}",
               "${FailedInvocationsAlarm.Arn}"
@@ -1102,6 +1127,7 @@ Resources:
               ["offramp", "LaunchTimeouts", "Cluster", "${ClusterName}", "Cause", "NodeNotReady"],
               ["offramp", "LaunchTimeouts", "Cluster", "${ClusterName}", "Cause", "StartupTaint"],
               ["offramp", "LaunchTimeouts", "Cluster", "${ClusterName}", "Cause", "DaemonSetNotReady"],
+              ["offramp", "LaunchTimeouts", "Cluster", "${ClusterName}", "Cause", "MissingResource"],
               ["offramp", "LaunchTimeouts", "Cluster", "${ClusterName}", "Cause", "Unknown"]
             ]}},
             {"type": "metric", "width": 8, "height": 6, "properties": {"title": "Failed notifications", "region": "${AWS::Region}", "stat": "Sum", "period": 300, "metrics": [

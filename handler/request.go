@@ -1,6 +1,7 @@
 package handler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/event"
 	"github.com/offramp/offramp/internal/operator"
+	"github.com/offramp/offramp/internal/refresh"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -23,6 +25,10 @@ func (h *Handler) answer(ctx context.Context, shared *departure.Shared, r event.
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()
 	o := operator.Operator{Shared: shared}
+	if r.Command == event.PlanGroup {
+		plan, err := o.PlanGroup(ctx, r.Target, refresh.Options{All: !r.OnlyOutdated, Batch: cmp.Or(r.Batch, refresh.DefaultBatch)})
+		return Response{GroupPlan: &plan}, err
+	}
 	id, err := o.ResolveOwn(ctx, r.Target)
 	switch {
 	case r.Command == event.Resolve && errors.As(err, new(operator.UnknownError)):

@@ -35,6 +35,8 @@ type Response struct {
 
 	// Plans answer a request for one, and take the place of departures unless MODE is act.
 	Plans []report.Plan `json:"plans,omitempty"`
+	// GroupPlan answers a request for a group's plan.
+	GroupPlan *report.GroupPlan `json:"group_plan,omitempty"`
 	// Findings answer a request for a check.
 	Findings []check.Finding `json:"findings,omitempty"`
 	// Instance answers a request to resolve a name. If the cluster has no such instance or Node, Ignored says so.

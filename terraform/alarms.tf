@@ -2,7 +2,6 @@ locals {
   alarm_actions = var.alarm_topic[*].arn
 
   alarm_defaults = {
-    wanted     = true
     namespace  = "offramp"
     dimensions = { Cluster = var.cluster_name }
     statistic  = "Sum"
@@ -54,8 +53,13 @@ locals {
       periods    = 15
       datapoints = 1
     }
+    workload-harmed = {
+      summary    = "A departure has left a workload short of pods, or has cut a job off."
+      metric     = "WorkloadsHarmed"
+      periods    = 5
+      datapoints = 1
+    }
     launch-timeout = {
-      wanted     = var.launch_hook_name != null
       summary    = "A new instance's Node was not ready in time."
       metric     = "LaunchTimeouts"
       periods    = 15
@@ -92,7 +96,7 @@ locals {
 }
 
 resource "aws_cloudwatch_metric_alarm" "this" {
-  for_each = { for name, alarm in local.alarm_differences : name => merge(local.alarm_defaults, alarm) if merge(local.alarm_defaults, alarm).wanted }
+  for_each = { for name, alarm in local.alarm_differences : name => merge(local.alarm_defaults, alarm) }
 
   alarm_name          = "${var.name}-${each.key}"
   alarm_description   = "${each.value.summary} See ${each.key} in offramp's docs/troubleshooting.md."

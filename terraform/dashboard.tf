@@ -1,6 +1,6 @@
 locals {
   steps  = ["cordon", "pre-drain", "drain", "volumes", "balancers", "pre-terminate", "purge", "complete"]
-  causes = ["NoNode", "NodeNotReady", "StartupTaint", "DaemonSetNotReady", "Unknown"]
+  causes = ["NoNode", "NodeNotReady", "StartupTaint", "DaemonSetNotReady", "MissingResource", "Unknown"]
 
   # A metric is its name, and then any dimension besides the cluster.
   graphs = [
@@ -25,7 +25,7 @@ locals {
     height = 3
     properties = {
       title  = "Alarms"
-      alarms = [for name in ["failed-departure", "blocked-drain", "stalled-drain", "stuck-instance", "forced-pod", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
+      alarms = [for name in ["failed-departure", "blocked-drain", "stalled-drain", "stuck-instance", "forced-pod", "workload-harmed", "group-without-hook", "tick-stopped", "failed-invocations"] : local.alarms[name].arn]
     }
   }
 

@@ -14,9 +14,9 @@ resource "aws_autoscaling_lifecycle_hook" "terminate" {
 }
 
 resource "aws_autoscaling_lifecycle_hook" "launch" {
-  for_each = { for key, group in var.groups : key => group if group.launch_hook && var.launch_hook_name != null }
+  for_each = { for key, group in var.groups : key => group if coalesce(group.launch_hook, var.launch_hook_name != null) }
 
-  name                   = var.launch_hook_name
+  name                   = local.launch_hook_name
   autoscaling_group_name = each.value.name
   lifecycle_transition   = "autoscaling:EC2_INSTANCE_LAUNCHING"
   heartbeat_timeout      = each.value.heartbeat_timeout

@@ -9,6 +9,8 @@ locals {
   region     = data.aws_region.current.region
   account_id = data.aws_caller_identity.current.account_id
 
+  launch_hook_name = coalesce(var.launch_hook_name, "offramp-launch")
+
   on_eks  = var.kubeconfig == null && var.kubeconfig_secret == null
   package = coalesce(var.package, { file = "${path.module}/../function.zip", s3_bucket = null, s3_key = null, s3_object_version = null })
 
@@ -35,7 +37,7 @@ locals {
     PRE_DRAIN_DOCUMENT           = var.pre_drain_document
     PRE_TERMINATE_DOCUMENT       = var.pre_terminate_document
     GATE_TIMEOUT                 = var.gate_timeout
-    LAUNCH_HOOK_NAME             = var.launch_hook_name
+    LAUNCH_HOOK_NAME             = local.launch_hook_name
     LAUNCH_TIMEOUT               = var.launch_timeout
     ON_LAUNCH_TIMEOUT            = var.on_launch_timeout
     WEBHOOK_SECRET               = var.webhook_secret_arn
@@ -46,6 +48,8 @@ locals {
     MAINTENANCE                  = var.maintenance
     MAX_REPLACEMENTS             = var.max_replacements
     KARPENTER                    = var.karpenter
+    # The alarms that stop an instance refresh which `offramp roll` has started.
+    REFRESH_ALARMS = join(" ", formatlist("${var.name}-%s", ["stalled-drain", "launch-timeout", "workload-harmed", "forced-pod", "stuck-instance"]))
     # template.yaml declares these two for `sam local invoke`. They change nothing in Lambda.
     AWS_ENDPOINT_URL          = null
     AWS_EC2_METADATA_DISABLED = true

@@ -34,8 +34,8 @@ output "forced_pod_alarm_name" {
 }
 
 output "launch_timeout_alarm_name" {
-  description = "Name it there too, and the refresh stops when a new instance's Node is not ready in time. Null without launch_hook_name."
-  value       = try(local.alarms["launch-timeout"].alarm_name, null)
+  description = "Name it there too, and the refresh stops when a new instance's Node is not ready in time."
+  value       = local.alarms["launch-timeout"].alarm_name
 }
 
 output "alarm_arns" {

@@ -8,7 +8,7 @@ locals {
     launch = {
       source      = ["aws.autoscaling"]
       detail-type = ["EC2 Instance-launch Lifecycle Action"]
-      detail      = { LifecycleHookName = [var.launch_hook_name] }
+      detail      = { LifecycleHookName = [local.launch_hook_name] }
     }
     spot = {
       source      = ["aws.ec2"]
@@ -29,7 +29,7 @@ locals {
     "tick",
     "terminate",
     "spot",
-    var.launch_hook_name == null ? null : "launch",
+    "launch",
     var.rebalance == "ignore" ? null : "rebalance",
     var.maintenance == "ignore" ? null : "maintenance",
   ]))

@@ -41,11 +41,11 @@ variable "tags" {
 # Hooks
 
 variable "groups" {
-  description = "The Auto Scaling groups that get the hooks, under keys of your choice. heartbeat_timeout is in seconds. launch_hook = false leaves out a group's launch hook. on_failure is for a group whose tag offramp/on-failure differs from the variable."
+  description = "The Auto Scaling groups that get the hooks, under keys of your choice. heartbeat_timeout is in seconds. launch_hook says whether a group gets the launch hook too. on_failure is for a group whose tag offramp/on-failure differs from the variable."
   type = map(object({
     name              = string
     heartbeat_timeout = optional(number, 300)
-    launch_hook       = optional(bool, true)
+    launch_hook       = optional(bool)
     on_failure        = optional(string)
   }))
   default  = {}
@@ -80,7 +80,7 @@ variable "hook_name" {
 }
 
 variable "launch_hook_name" {
-  description = "The name of a launch hook that holds a new instance until its Node can take pods, such as offramp-launch. If null, launches are left alone."
+  description = "The name of a launch hook that holds a new instance until its Node can take pods. If it is set, each of groups gets that hook. If null, it is offramp-launch, and only a group with launch_hook = true gets it."
   type        = string
   default     = null
 
@@ -90,7 +90,7 @@ variable "launch_hook_name" {
   }
 
   validation {
-    condition     = var.launch_hook_name != var.hook_name
+    condition     = coalesce(var.launch_hook_name, "offramp-launch") != var.hook_name
     error_message = "launch_hook_name must differ from hook_name, since a group's hooks need different names."
   }
 }

@@ -122,6 +122,7 @@ func newRoot() *cobra.Command {
 		newInvoke(g),
 		newSandbox(g),
 		newPlan(g),
+		newRoll(g),
 		newStatus(g),
 		newHistory(g),
 		newReport(g),

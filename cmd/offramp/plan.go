@@ -2,40 +2,69 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/offramp/offramp/internal/event"
+	"github.com/offramp/offramp/internal/refresh"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/text"
 )
 
 func newPlan(g *globals) *cobra.Command {
-	return &cobra.Command{
-		Use:   "plan INSTANCE|NODE",
-		Short: "Tell what a departure would do, and change nothing",
-		Args:  cobra.ExactArgs(1), ValidArgsFunction: cobra.NoFileCompletions,
+	var group string
+	cmd := &cobra.Command{
+		Use:   "plan INSTANCE|NODE|--group GROUP",
+		Short: "Tell what a departure or a roll would do, and change nothing",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 || (strings.TrimSpace(group) == "") == (len(args) == 0) {
+				return errors.New("give one instance or Node, or --group")
+			}
+			return nil
+		},
+		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			d, err := g.deployment(cmd.Context())
+			ctx, out := cmd.Context(), cmd.OutOrStdout()
+			d, err := g.deployment(ctx)
 			if err != nil {
 				return err
 			}
-			response, err := d.ask(cmd.Context(), event.Request{Command: event.Plan, Target: args[0]})
-			switch {
+			if len(args) == 0 {
+				switch plan, err := d.planGroup(ctx, group, refresh.Options{All: true, Batch: refresh.DefaultBatch}); {
+				case err != nil:
+					return err
+				case g.json():
+					return errors.Join(printJSON(out, plan), stallError(plan))
+				default:
+					return errors.Join(printGroupPlan(out, d.heading(), plan), stallError(plan))
+				}
+			}
+			switch plan, err := d.planInstance(ctx, args[0]); {
 			case err != nil:
 				return err
-			case len(response.Plans) != 1:
-				return errors.New("the function returned no plan")
 			case g.json():
-				return printJSON(cmd.OutOrStdout(), response.Plans[0])
+				return printJSON(out, plan)
+			default:
+				return printPlan(out, d.heading(), plan)
 			}
-			return printPlan(cmd.OutOrStdout(), d.heading(), response.Plans[0])
 		},
 	}
+	cmd.Flags().StringVar(&group, "group", "", "tell what replacing every node of this Auto Scaling `group` would do")
+	return cmd
+}
+
+func (d deployment) planInstance(ctx context.Context, target string) (report.Plan, error) {
+	response, err := d.ask(ctx, event.Request{Command: event.Plan, Target: target})
+	if len(response.Plans) != 1 {
+		return report.Plan{}, cmp.Or(err, errors.New("the function returned no plan"))
+	}
+	return response.Plans[0], nil
 }
 
 func printPlan(w io.Writer, heading string, p report.Plan) error {
@@ -76,4 +105,6 @@ func printPlan(w io.Writer, heading string, p report.Plan) error {
 	return nil
 }
 
-func seconds(n int) string { return text.Duration(time.Duration(n) * time.Second) }
+func duration(seconds int) time.Duration { return time.Duration(seconds) * time.Second }
+
+func seconds(n int) string { return text.Duration(duration(n)) }

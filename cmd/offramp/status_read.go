@@ -23,10 +23,12 @@ const (
 
 // snapshot is what is under way in one cluster.
 type snapshot struct {
-	Stack      string     `json:"stack,omitempty"`
-	Cluster    string     `json:"cluster"`
-	Region     string     `json:"region"`
-	Departures []standing `json:"departures"`
+	Stack      string       `json:"stack,omitempty"`
+	Cluster    string       `json:"cluster"`
+	Region     string       `json:"region"`
+	Departures []standing   `json:"departures"`
+	Launches   []heldLaunch `json:"launches,omitempty"`
+	Notices    []noticed    `json:"notices,omitempty"`
 	// Queued are the instances whose events the leader has yet to admit.
 	Queued     []string    `json:"queued,omitempty"`
 	Holds      []string    `json:"holds,omitempty"`
@@ -127,7 +129,7 @@ func (r *statusReader) readAfresh(ctx context.Context) (s snapshot, err error) {
 	if err != nil {
 		return s, err
 	}
-	if err := r.readRecords(ctx, &s); err != nil || before.Working || len(s.Departures)+len(s.Queued) == 0 {
+	if err := r.readRecords(ctx, &s); err != nil || before.Working || len(s.Departures)+len(s.Queued)+len(s.Launches) == 0 {
 		return s, err
 	}
 	// A leader may have started since.
@@ -144,7 +146,7 @@ func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 	if err != nil {
 		return err
 	}
-	active, err := r.bucket.Underway(ctx, record.KindTerminate)
+	active, err := r.bucket.Underway(ctx, record.KindTerminate, record.KindLaunch, record.KindNotice)
 	if err != nil {
 		return err
 	}
@@ -153,11 +155,18 @@ func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 	}
 	known := map[string]bool{}
 	for _, rec := range active.Records {
-		if known[rec.Action.Instance] = true; isAbout(rec.Report, r.args) {
+		switch {
+		case !rec.Kind().IsDeparture():
+			if isAbout(rec.Report, r.args) {
+				s.addOther(rec, r.found.settings)
+			}
+			continue
+		case isAbout(rec.Report, r.args):
 			d := standingOf(rec)
 			d.Closed = r.isClosed(ctx, rec)
 			s.Departures = append(s.Departures, d)
 		}
+		known[rec.Action.Instance] = true
 	}
 	for _, event := range listing.Events {
 		if id := event.Instance(); event.Kind().IsDeparture() && !known[id] && isAbout(report.Report{Instance: id}, r.args) {

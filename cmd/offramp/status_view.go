@@ -66,7 +66,7 @@ func (v statusView) blocks(s snapshot) (blocks []string) {
 			paragraphs = append(paragraphs, v.departure(s, d))
 		}
 	}
-	for _, p := range paragraphs {
+	for _, p := range append(paragraphs, v.others(s)) {
 		if len(p.lines) > 0 {
 			blocks = append(blocks, strings.Join(p.lines, "\n"))
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// budgets finds those that would refuse an eviction even with all their pods healthy.
+// budgets finds those that refuse every eviction: always, or for want of healthy pods.
 func (c *checker) budgets(ctx context.Context) (findings []Finding, err error) {
 	client, err := c.Cluster.Client(ctx)
 	if err != nil {
@@ -28,11 +28,18 @@ func (c *checker) budgets(ctx context.Context) (findings []Finding, err error) {
 		then = "left, and the hook abandoned"
 	}
 	for _, b := range list.Items {
-		if s := b.Status; s.ExpectedPods > 0 && s.DesiredHealthy >= s.ExpectedPods {
+		switch s := b.Status; {
+		case s.ExpectedPods == 0:
+		case s.DesiredHealthy >= s.ExpectedPods:
 			findings = append(findings, one(Warning,
 				fmt.Sprintf("the PodDisruptionBudget %s/%s wants %d healthy of %s, so it never allows an eviction: unless its pod can be replaced first, that is waited for until its time is up, and then %s",
 					b.Namespace, b.Name, s.DesiredHealthy, report.Count(int(s.ExpectedPods), "pod"), then),
 				"Give the PDB a maxUnavailable of at least 1, or run more replicas than its minAvailable.")...)
+		case s.DisruptionsAllowed == 0:
+			findings = append(findings, one(Warning,
+				fmt.Sprintf("the PodDisruptionBudget %s/%s allows no eviction now: %d of its %s are healthy, and it wants %d",
+					b.Namespace, b.Name, s.CurrentHealthy, report.Count(int(s.ExpectedPods), "pod"), s.DesiredHealthy),
+				"Before a roll, see to the pods that aren't ready: kubectl get pods -n "+quoted(b.Namespace))...)
 		}
 	}
 	return orOK(findings, "no PodDisruptionBudget forbids every eviction, of "+report.Count(len(list.Items), "PDB")), nil

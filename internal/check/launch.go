@@ -9,7 +9,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// launchHookOf finds nothing unless the function has a LAUNCH_HOOK_NAME. The permissions that it needs are those of the terminate hook.
+// launchHookOf finds nothing unless the group has the launch hook. The permissions that it needs are those of the terminate hook.
 func (c *checker) launchHookOf(ctx context.Context, g hook.Group) (findings []Finding) {
 	name, timeout := c.settings.LaunchHookName, c.settings.LaunchTimeout
 	if name == "" {
@@ -20,10 +20,8 @@ func (c *checker) launchHookOf(ctx context.Context, g hook.Group) (findings []Fi
 	switch {
 	case err != nil:
 		return c.failure(err)
-	case h == nil && g.Tags.ControlPlane():
+	case h == nil: // offramp roll adds it
 		return nil
-	case h == nil:
-		return one(Warning, fmt.Sprintf("%s has no launch hook %s, so its new instances enter service before their Nodes are ready", g.Name, name), enroll)
 	}
 	warn := func(detail, fix string) { findings = append(findings, one(Warning, g.Name+": "+detail, fix)...) }
 	if h.Heartbeat < hook.SafeTimeout {

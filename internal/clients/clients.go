@@ -14,7 +14,7 @@ import (
 // Clients reach the outside. They outlive an invocation.
 type Clients struct {
 	Hooks hook.Client
-	EC2   ec2.DescribeInstancesAPIClient
+	EC2   *ec2.Client
 	ELB   balancer.APIs
 	Purge purge.Config
 	// Cluster has the Nodes, and Management the Machines. They may be the same.

@@ -37,6 +37,8 @@ type Controller struct {
 
 	// expectsReturns means that a tick is to look for instances that are back in service, though the bucket names none.
 	expectsReturns atomic.Bool
+	// background has the tasks of a tick that no departure waits for.
+	background sync.WaitGroup
 }
 
 // invocation is what one invocation has been asked to do.
@@ -52,8 +54,9 @@ type invocation struct {
 // Run sees to the events and, on a tick, to the actions whose events were lost. ctx must have
 // a deadline. Shortly before that, or when ctx is cancelled, the work is handed over.
 func (c *Controller) Run(ctx context.Context, events []record.Event, tick bool) *Result {
+	defer c.background.Wait()
 	if tick {
-		defer c.startAudit(ctx)()
+		c.startAudit(ctx)
 	}
 	in := invocation{store: c.Store, tick: tick && c.Settings.Mode != config.DryRun, result: newResult(events)}
 	if c.Settings.Mode != config.Act { // a plan leaves nothing to take over

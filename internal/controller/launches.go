@@ -41,6 +41,7 @@ func (l *leader) launchOf(e *entry) *launch.Launch {
 			Cluster:   l.launches,
 			Hooks:     l.Clients.Hooks.ForLaunchHook(e.current().Action.Hook),
 			Instances: l.Instances,
+			Nodes:     l.Nodes,
 			Observer:  l.Observer,
 			Alive:     e.alive,
 		}

@@ -70,7 +70,7 @@ func (c *Controller) lead(invocation context.Context, in invocation, lease *leas
 	l := &leader{Controller: c, invocation: in, lease: lease, depose: stop, queue: newQueue(), writes: semaphore.NewWeighted(inParallel)}
 	l.searchAfter(firstSearchDelay)
 	l.holds = newHolds(ctx, in.store)
-	l.launches = launch.NewCluster(ctx, c.Log, c.Clients.Cluster)
+	l.launches = launch.NewCluster(ctx, c.Log, c.Clients.Cluster, c.Clients.Hooks)
 	l.searches = batch.Recent(ctx, searchMaxAge, func(ctx context.Context, none struct{}) (struct{}, error) {
 		l.searchNow(ctx)
 		return none, nil

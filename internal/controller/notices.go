@@ -51,7 +51,7 @@ func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Tim
 	result, err := reconciler.Reconcile(limited, id, *e.current().Notices)
 	l.result.ignore(e.key, result.Ignored)
 	if result.Waits != "" && auditDue() {
-		l.Observer.Notify(notify.Event{Kind: notify.NoticeServed, Report: report.Report{Instance: id}, Cause: result.Waits, Message: "waiting to replace an instance"})
+		l.Observer.Notify(notify.Event{Kind: notify.NoticeServed, Report: report.Report{Instance: id}, Cause: result.Waits, Message: "waiting to act on a notice"})
 	}
 	switch {
 	case errors.Is(err, store.ErrConflict):

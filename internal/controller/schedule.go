@@ -14,21 +14,19 @@ import (
 type limits struct {
 	// replacements is how many instances may be replaced at once for their notices.
 	replacements int
+	// noticesUnsettled means that some notice has yet to be looked at, and may be more pressing than those that are queued.
+	noticesUnsettled bool
 	// incomplete means that some records have yet to be read, and may hold any slot.
 	incomplete bool
 }
 
 // schedule returns the indexes of the queued records that get a slot now.
 func schedule(records []record.Record, l limits, now time.Time) (granted []int) {
-	var drains, replacements []int
-	draining, replacing := map[string]int{}, 0
+	var drains []int
+	draining := map[string]int{}
 	for i, r := range records {
 		switch {
-		case r.Phase() == record.PhaseAdmit, r.SetAside:
-		case r.Notices != nil && r.Notices.Replacement == notice.Queued:
-			replacements = append(replacements, i)
-		case r.Notices != nil && r.Notices.Replacement != "":
-			replacing++
+		case r.Phase() == record.PhaseAdmit, r.SetAside, r.Notices != nil:
 		case r.AwaitsDrainSlot() && cannotWait(r, now):
 			granted = append(granted, i)
 			draining[r.DrainQueue()]++
@@ -52,13 +50,47 @@ func schedule(records []record.Record, l limits, now time.Time) (granted []int) 
 			draining[r.DrainQueue()]++
 		}
 	}
+	if l.noticesUnsettled {
+		return granted
+	}
+	return append(granted, scheduleNotices(records, l.replacements, now)...)
+}
 
-	slices.SortFunc(replacements, func(i, j int) int {
+// scheduleNotices lets the most pressing go first. An instance whose replacement has been asked for in vain goes after the others.
+func scheduleNotices(records []record.Record, mostReplacements int, now time.Time) (granted []int) {
+	var queued []int
+	replacing, cordoned := 0, map[string]int{}
+	for i, r := range records {
+		e := r.Notices
+		if e == nil {
+			continue
+		}
+		if e.IsQueued() {
+			queued = append(queued, i)
+		}
+		if e.Replacement != "" && e.Replacement != notice.Queued {
+			replacing++
+		}
+		if e.Cordon != "" && e.Cordon != notice.Queued {
+			cordoned[e.Group.Name]++
+		}
+	}
+	slices.SortFunc(queued, func(i, j int) int {
 		a, b := records[i], records[j]
-		return cmp.Or(a.Notices.Soonest(now).Compare(b.Notices.Soonest(now)), cmp.Compare(a.Action.Instance, b.Action.Instance))
+		return cmp.Or(a.Notices.Asked.Compare(b.Notices.Asked), a.Notices.Soonest(now).Compare(b.Notices.Soonest(now)), cmp.Compare(a.Action.Instance, b.Action.Instance))
 	})
-	free := max(0, l.replacements-replacing)
-	return append(granted, replacements[:min(free, len(replacements))]...)
+	for _, i := range queued {
+		switch e := records[i].Notices; {
+		case e.Replacement == notice.Queued && replacing < mostReplacements:
+			replacing++
+		case e.Cordon == notice.Queued && cordoned[e.Group.Name] < e.Group.MostCordons():
+			cordoned[e.Group.Name]++
+		default:
+			continue
+		}
+		granted = append(granted, i)
+	}
+	return granted
 }
 
 // cannotWait reports whether a departure drains whatever the limit. The pods of a
@@ -70,10 +102,7 @@ func cannotWait(r record.Record, now time.Time) bool {
 // grantSlots carries out what schedule decides. listed means that the bucket has been listed.
 func (l *leader) grantSlots(entries []*entry, listed bool) {
 	unread, noticesUnsettled := l.queue.unsettled()
-	allowed := limits{replacements: int(l.Settings.MaxReplacements), incomplete: unread || !listed}
-	if noticesUnsettled { // one of those may be more pressing
-		allowed.replacements = 0
-	}
+	allowed := limits{replacements: int(l.Settings.MaxReplacements), noticesUnsettled: noticesUnsettled, incomplete: unread || !listed}
 	records := make([]record.Record, len(entries))
 	for i, e := range entries {
 		// A departure that is about to start keeps its place in the queue. One that crashes have put off does not.

@@ -19,6 +19,12 @@ const searchTimeout = 50 * time.Second
 // Each may be waiting on another hook of a group that has ours: only a heartbeat tells.
 // It returns what it has found even if some calls fail.
 func (c *Controller) search(ctx context.Context) (found []candidate, complete bool) {
+	found, _, complete = c.searchGroups(ctx)
+	return found, complete
+}
+
+// searchGroups also returns the groups.
+func (c *Controller) searchGroups(ctx context.Context) (found []candidate, groups []hook.Group, complete bool) {
 	limited, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	groups, err := c.OwnGroups.Get(limited, struct{}{})
@@ -50,5 +56,5 @@ func (c *Controller) search(ctx context.Context) (found []candidate, complete bo
 	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
 		c.Log.Warn("could not look for waiting instances", "error", err)
 	}
-	return found, err == nil
+	return found, groups, err == nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/offramp/offramp/internal/config"
@@ -34,7 +33,10 @@ func (c *Controller) runTickTasks(ctx context.Context, in *invocation) (idle boo
 		searching, cancel = context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 	}
-	found, complete := c.search(searching)
+	found, groups, complete := c.searchGroups(searching)
+	if c.Settings.Mode == config.Act {
+		c.background.Go(func() { c.markOutdated(ctx, groups) })
+	}
 	if complete || !busy {
 		in.found = append([]candidate{}, found...)
 	}
@@ -63,18 +65,16 @@ func (c *Controller) migrate(ctx context.Context, bucket *store.Store, keys []st
 	}
 }
 
-// startAudit counts a tick. Now and then it starts looking for groups without the hook. It returns a function that waits for that.
-func (c *Controller) startAudit(ctx context.Context) (wait func()) {
+// startAudit counts a tick. Now and then it starts looking for groups without the hook.
+func (c *Controller) startAudit(ctx context.Context) {
 	c.Metrics.Tick()
-	var auditing sync.WaitGroup
 	if auditDue() {
 		c.expectsReturns.Store(true) // the bucket may have been down when one left
-		auditing.Go(func() { c.remindOfHolds(ctx) })
+		c.background.Go(func() { c.remindOfHolds(ctx) })
 		if c.Metrics != nil {
-			auditing.Go(func() { c.audit(ctx) })
+			c.background.Go(func() { c.audit(ctx) })
 		}
 	}
-	return auditing.Wait
 }
 
 func auditDue() bool { return time.Now().UTC().Minute()%auditEvery == auditAt }

@@ -69,7 +69,7 @@ func (d *Departure) noteTeardown(ctx context.Context, s *snapshot, clusterErr er
 			return
 		}
 		hasOwn := slices.ContainsFunc(groups, func(g hook.Group) bool { return g.Name == s.Action.Group })
-		teardown = hasOwn && !slices.ContainsFunc(groups, func(g hook.Group) bool { return !g.WantsNone })
+		teardown = hasOwn && !slices.ContainsFunc(groups, func(g hook.Group) bool { return g.Desired > 0 })
 	}
 	var since time.Time
 	if teardown {

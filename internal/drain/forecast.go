@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/workload"
@@ -27,12 +28,25 @@ type Forecast struct {
 	Takes time.Duration
 }
 
-// forecaster has what the forecasts of one node's pods share.
+// Stalls reports whether the pod would block with no end in sight. One that is left to finish has an end.
+func (f Forecast) Stalls() bool { return f.Fate == report.Blocks && !f.completing() }
+
+// WorkloadName names the pod's workload, or else its job or the pod itself.
+func (f Forecast) WorkloadName() string {
+	if f.workload.Kind != "" {
+		return f.workload.String()
+	}
+	return f.jobName()
+}
+
+// forecaster has what the forecasts of some nodes' pods share.
 type forecaster struct {
 	node     *Node
 	follower *workload.Follower
 	pdbs     []pdb
 	now      time.Time
+	// replaced means that a new node takes the place of each.
+	replaced bool
 	// ahead counts, by workload, the pods that go before the one at hand.
 	ahead map[record.WorkloadRef]int
 }
@@ -41,42 +55,61 @@ type forecaster struct {
 // would go. It only reads: in place of the API server's answer it takes the PDBs' status.
 // hookTimeout is the hook's global timeout, if that is known.
 func (n *Node) Forecast(ctx context.Context, options Options, hookTimeout time.Duration) ([]Forecast, error) {
-	f := forecaster{node: n, follower: n.cluster.Workloads.NewFollower(n.Name), now: time.Now(), ahead: map[record.WorkloadRef]int{}}
-	defer f.follower.Close()
-	pods, err := n.Pods(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if f.pdbs, err = pdbQuery(n.Client).List(ctx); err != nil {
-		return nil, err
-	}
-	namespaces, err := namespaceQuery(n.Client).List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	byAddress, err := servicesWithIPTargets(ctx, n.Client)
-	if err != nil {
-		return nil, err
-	}
-	services := n.cluster.services.get(n.Client).Await(ctx)
-	slices.SortFunc(pods, inOrder)
+	return n.cluster.forecast(ctx, []*node.Node{n.Node}, options, hookTimeout, false)
+}
 
-	forecasts := make([]Forecast, len(pods))
-	for i, p := range pods {
-		p = withServices(p.withNeeds(needsIn(namespaces, p.Namespace)), services)
-		if p.Stays != "" {
-			forecasts[i] = Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays}
-			continue
-		}
-		if forecasts[i], err = f.of(ctx, p, p.allowance(options)); err != nil {
+// ForecastRoll is Forecast for nodes that are replaced by new ones.
+func (c *Cluster) ForecastRoll(ctx context.Context, nodes []*node.Node, options Options, hookTimeout time.Duration) ([]Forecast, error) {
+	if len(nodes) == 0 {
+		return nil, nil
+	}
+	return c.forecast(ctx, nodes, options, hookTimeout, true)
+}
+
+func (c *Cluster) forecast(ctx context.Context, nodes []*node.Node, options Options, hookTimeout time.Duration, replaced bool) (forecasts []Forecast, err error) {
+	client := nodes[0].Client
+	f := forecaster{follower: c.Workloads.NewFollower(nodes[0].Name), now: time.Now(), replaced: replaced, ahead: map[record.WorkloadRef]int{}}
+	defer f.follower.Close()
+	if f.pdbs, err = pdbQuery(client).List(ctx); err != nil {
+		return nil, err
+	}
+	namespaces, err := namespaceQuery(client).List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	byAddress, err := servicesWithIPTargets(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	services := c.services.get(client).Await(ctx)
+	for _, n := range nodes {
+		f.node = c.Drainable(n)
+		pods, err := f.node.Pods(ctx)
+		if err != nil {
 			return nil, err
 		}
-		forecasts[i].Shortfalls = slices.Concat(p.shortfalls(Limits{Timeout: options.Timeout, Hook: hookTimeout}), p.exposures(services.Items, byAddress))
-		if hookTimeout > 0 {
-			forecasts[i].Takes = min(forecasts[i].Takes, hookTimeout)
+		if replaced {
+			options.Unreachable = n.Status.Unreachable
 		}
-		if options.kubeletDown() {
-			forecasts[i].Takes = 0
+		slices.SortFunc(pods, inOrder)
+		for _, p := range pods {
+			p = withServices(p.withNeeds(needsIn(namespaces, p.Namespace)), services)
+			if p.Stays != "" {
+				forecasts = append(forecasts, Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays})
+				continue
+			}
+			forecast, err := f.of(ctx, p, p.allowance(options))
+			if err != nil {
+				return nil, err
+			}
+			forecast.Shortfalls = slices.Concat(p.shortfalls(Limits{Timeout: options.Timeout, Hook: hookTimeout}), p.exposures(services.Items, byAddress))
+			if hookTimeout > 0 {
+				forecast.Takes = min(forecast.Takes, hookTimeout)
+			}
+			if options.kubeletDown() {
+				forecast.Takes = 0
+			}
+			forecasts = append(forecasts, forecast)
 		}
 	}
 	return forecasts, nil
@@ -93,18 +126,22 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 	if pod.Grace > options.Limit() {
 		reasons = append(reasons, fmt.Sprintf("gets %s of its grace period of %s", options.Limit(), pod.Grace))
 	}
-	replaced := false
+	replaced, degraded := false, false
 	if pod.workload.Kind != "" && pod.ready && !options.kubeletDown() {
 		status, err := f.status(ctx, pod.workload, workload.AppSelector(pod.labels), pod)
 		if err != nil {
 			return forecast, err
 		}
 		p.workload = &status
+		degraded = !p.underPDB && status.Available < status.Floor
 		var reason string
 		if reason, replaced, forecast.Harm, err = f.byWorkload(ctx, p); err != nil {
 			return forecast, err
 		}
 		reasons = append(reasons, reason)
+		if degraded = degraded && !replaced && !status.Pinned && !p.protected(); degraded {
+			reasons = []string{report.Pod{Reason: p.explain(belowRollout), Unready: status.Unready}.Why()}
+		}
 	}
 
 	switch {
@@ -119,6 +156,10 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 	}
 	p.workload = nil // what it would wait for has been said
 	switch d := decide(p); {
+	case degraded:
+		forecast.Fate = report.Blocks
+		forecast.Takes += options.patience()
+		reasons = append(reasons, fmt.Sprintf("if that lasts, it is evicted after %s", options.patience()))
 	case d.risk == unfinishedJob && d.blocked:
 		reasons = append(reasons, fmt.Sprintf("runs to completion, and is evicted if it has not finished after %s", options.patience()))
 		forecast.Takes += options.patience()
@@ -140,7 +181,10 @@ func (f *forecaster) byWorkload(ctx context.Context, p podState) (reason string,
 	if w.Replicas == 0 || p.protected() {
 		return "", false, harm, nil
 	}
-	hasNode, err := w.HasNode(ctx, f.node.Client, f.node.Name, f.node.zoneOf(p.pod))
+	hasNode := f.replaced
+	if !hasNode {
+		hasNode, err = w.HasNode(ctx, f.node.Client, f.node.Name, f.node.zoneOf(p.pod))
+	}
 	obstacle := w.WhyNoSurge(p.options.Surge)
 	if p.wantsSurge() {
 		obstacle = p.noSurge()

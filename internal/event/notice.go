@@ -16,15 +16,19 @@ import (
 const (
 	// rebalanceLasts is how long a rebalance recommendation counts. AWS never takes one back.
 	rebalanceLasts = time.Hour
-	// changeLasts is how long after its start a scheduled change counts, if it has no end.
+	// changeLasts is how long after its start a scheduled change counts, if it has no later end.
 	changeLasts = 24 * time.Hour
+	// changeIsNear is how long before its start a scheduled change counts. AWS usually announces one two weeks ahead.
+	changeIsNear = 15 * 24 * time.Hour
 	// maxEntities is more than fit in one page of a Health event, which is 256 KB.
 	maxEntities = 10_000
 )
 
 var (
 	typeCode = regexp.MustCompile(`^[\w-]{3,100}$`)
-	eventARN = regexp.MustCompile(`^arn:[\w:/.-]{1,300}$`)
+	// disruptive matches the type codes of the changes that stop or reboot an instance.
+	disruptive = regexp.MustCompile(`RETIREMENT|REBOOT|STOP|TERMINATION|POWER_MAINTENANCE`)
+	eventARN   = regexp.MustCompile(`^arn:[\w:/.-]{1,300}$`)
 )
 
 // sentOrNow returns an EventBridge event's time, or the present if it has none that can be true.
@@ -79,9 +83,15 @@ func (h healthEvent) message(sent time.Time) (m Message, err error) {
 		return m, fmt.Errorf("affectedEntities has more than the limit of %d", maxEntities)
 	}
 	n := notice.Notice{Kind: notice.Maintenance, ID: strings.ToLower(strings.TrimSpace(h.EventARN)), Reason: strings.ToUpper(strings.TrimSpace(h.EventTypeCode)), Sent: sent}
-	until, err := h.until()
+	from, until, err := h.window()
 	if err := cmp.Or(require("eventArn", n.ID, eventARN, "an ARN"), require("eventTypeCode", n.Reason, typeCode, "a type code"), err); err != nil {
 		return m, err
+	}
+	if !disruptive.MatchString(n.Reason) {
+		return Message{Ignored: n.Reason + " neither stops nor reboots an instance"}, nil
+	}
+	if from.After(sent) {
+		n.From = from
 	}
 	for _, entity := range h.AffectedEntities {
 		// An entity is an id or an ARN, and may as well be a volume or a dedicated host.
@@ -100,13 +110,19 @@ func (h healthEvent) message(sent time.Time) (m Message, err error) {
 	return m, nil
 }
 
-// until is when the change will be over.
-func (h healthEvent) until() (time.Time, error) {
+// window is from when the change is near until it will be over. A retirement can have its start as its end too.
+func (h healthEvent) window() (from, until time.Time, err error) {
 	if strings.TrimSpace(h.EndTime) != "" {
-		return healthTime("endTime", h.EndTime)
+		until, err = healthTime("endTime", h.EndTime)
+		if err != nil || strings.TrimSpace(h.StartTime) == "" {
+			return from, until, err
+		}
 	}
 	start, err := healthTime("startTime", h.StartTime)
-	return start.Add(changeLasts), err
+	if !until.After(start) {
+		until = start.Add(changeLasts)
+	}
+	return start.Add(-changeIsNear), until, err
 }
 
 // healthTime reads a time in the form "Fri, 3 Jun 2022 05:01:10 GMT", or in RFC 3339.

@@ -10,6 +10,8 @@ import (
 const (
 	Check = "check"
 	Plan  = "plan"
+	// PlanGroup asks what an instance refresh of a group would do.
+	PlanGroup = "plan-group"
 	// Resolve asks which of the cluster's instances an id or a Node's name stands for.
 	Resolve = "resolve"
 )
@@ -17,21 +19,24 @@ const (
 // Request is an operator's question to the function. None changes anything.
 type Request struct {
 	Command string `json:"command"`
-	// Target is the instance or Node to plan for, or to resolve.
+	// Target is the instance, Node or group to plan for, or to resolve.
 	Target string `json:"target,omitempty"`
+	// OnlyOutdated and Batch, a percentage, are the refresh's options.
+	OnlyOutdated bool `json:"only_outdated,omitempty"`
+	Batch        int  `json:"batch,omitempty"`
 }
 
 // Payload is the request as an event.
 func (r Request) Payload() []byte {
-	payload, _ := json.Marshal(map[string]Request{"offramp": r}) // strings alone can't fail
+	payload, _ := json.Marshal(map[string]Request{"offramp": r}) // these fields can't fail
 	return payload
 }
 
 func (r Request) message() (Message, error) {
 	r.Command, r.Target = strings.ToLower(strings.TrimSpace(r.Command)), strings.TrimSpace(r.Target)
 	switch {
-	case r.Command != Check && r.Command != Plan && r.Command != Resolve:
-		return Message{}, invalid("offramp.command", r.Command, "check, plan or resolve")
+	case r.Command != Check && r.Command != Plan && r.Command != PlanGroup && r.Command != Resolve:
+		return Message{}, invalid("offramp.command", r.Command, "check, plan, plan-group or resolve")
 	case r.Command != Check && r.Target == "":
 		return Message{}, errors.New("offramp.target is missing")
 	}

@@ -28,8 +28,15 @@ type Group struct {
 	Retains bool
 	// Short means that it has less in service than its desired capacity.
 	Short bool
-	// WantsNone means that its desired capacity is 0.
-	WantsNone bool
+	// Desired is its desired capacity. SizedByResources means that this counts vCPUs or memory, so that Short can't be sure.
+	Desired          int
+	SizedByResources bool
+	// CannotLaunch means that the process Launch is suspended.
+	CannotLaunch bool
+	// Rebalances means that it acts on rebalance recommendations itself.
+	Rebalances bool
+	// Unsettled means that instances are coming or going, or are not all of its launch template's one version, as in an instance refresh.
+	Unsettled bool
 	// ReplacesDeregistered means that it replaces an instance which is in service and fails its load balancers' health checks.
 	ReplacesDeregistered bool
 }
@@ -39,8 +46,11 @@ func NotIgnored(groups []Group) []Group {
 	return slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Tags.Ignored() })
 }
 
-// TerminatingWait is the state of an instance that waits on a terminate hook, and is then terminated.
-const TerminatingWait = "Terminating:Wait"
+// An instance in TerminatingWait waits on a terminate hook, and is then terminated.
+const (
+	InService       = "InService"
+	TerminatingWait = "Terminating:Wait"
+)
 
 // RetainFix is how to make a group retain.
 const RetainFix = "set TerminateHookAbandon to retain in the group's instance lifecycle policy"
@@ -96,7 +106,11 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 		}
 		for _, g := range page.AutoScalingGroups {
 			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}, HasPool: g.WarmPoolConfiguration != nil, Short: short(g)}
-			group.WantsNone = aws.ToInt32(g.DesiredCapacity) == 0
+			group.Desired = int(aws.ToInt32(g.DesiredCapacity))
+			group.SizedByResources = sizedByResources(g)
+			group.CannotLaunch = suspends(g, "Launch")
+			group.Rebalances = aws.ToBool(g.CapacityRebalance)
+			group.Unsettled = unsettled(g)
 			group.ReplacesDeregistered = strings.Contains(aws.ToString(g.HealthCheckType), "ELB") &&
 				len(g.LoadBalancerNames)+len(g.TargetGroupARNs)+len(g.TrafficSources) > 0 && !suspends(g, "HealthCheck") && !suspends(g, "ReplaceUnhealthy")
 			if p := g.InstanceLifecyclePolicy; p != nil && p.RetentionTriggers != nil {

@@ -51,6 +51,7 @@ type API interface {
 	autoscaling.DescribeAutoScalingGroupsAPIClient
 	autoscaling.DescribeWarmPoolAPIClient
 	autoscaling.DescribeScalingActivitiesAPIClient
+	autoscaling.DescribeInstanceRefreshesAPIClient
 	DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeLifecycleHooksOutput, error)
 	RecordLifecycleActionHeartbeat(context.Context, *autoscaling.RecordLifecycleActionHeartbeatInput, ...func(*autoscaling.Options)) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error)
 	CompleteLifecycleAction(context.Context, *autoscaling.CompleteLifecycleActionInput, ...func(*autoscaling.Options)) (*autoscaling.CompleteLifecycleActionOutput, error)

@@ -24,7 +24,7 @@ func (c Client) Replace(ctx context.Context, instance string) error {
 
 // short reports whether the group has less in service than its desired capacity.
 func short(g types.AutoScalingGroup) bool {
-	if unit := aws.ToString(g.DesiredCapacityType); unit != "" && unit != "units" { // it counts vCPUs or memory
+	if sizedByResources(g) {
 		return slices.ContainsFunc(g.Instances, func(i types.Instance) bool { return strings.HasPrefix(string(i.LifecycleState), "Pending") })
 	}
 	inService := 0
@@ -35,4 +35,29 @@ func short(g types.AutoScalingGroup) bool {
 		}
 	}
 	return inService < int(aws.ToInt32(g.DesiredCapacity))
+}
+
+func sizedByResources(g types.AutoScalingGroup) bool {
+	unit := aws.ToString(g.DesiredCapacityType)
+	return unit != "" && unit != "units"
+}
+
+func unsettled(g types.AutoScalingGroup) bool {
+	version := func(t *types.LaunchTemplateSpecification) string {
+		if t == nil {
+			return ""
+		}
+		return aws.ToString(t.Version)
+	}
+	versions := map[string]bool{version(g.LaunchTemplate): true}
+	for _, i := range g.Instances {
+		if i.LifecycleState != types.LifecycleStateInService {
+			return true
+		}
+		versions[version(i.LaunchTemplate)] = true
+	}
+	for _, unnumbered := range []string{"", "$Latest", "$Default"} {
+		delete(versions, unnumbered)
+	}
+	return len(versions) > 1 || len(g.Instances) > int(aws.ToInt32(g.DesiredCapacity))
 }

@@ -14,9 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/offramp/offramp/internal/batch"
-	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/kube"
-	"github.com/offramp/offramp/internal/node"
 )
 
 const (
@@ -34,7 +33,10 @@ type Cluster struct {
 	ctx    context.Context
 	log    *slog.Logger
 	access *kube.Access
+	hooks  hook.Client
 
+	peers       *batch.Batcher[string, peers]
+	revisions   *batch.Batcher[revision, []daemon]
 	views       *batch.Batcher[struct{}, clusterView]
 	refreshes   *batch.Batcher[*watches, struct{}]
 	completions *semaphore.Weighted
@@ -45,7 +47,7 @@ type Cluster struct {
 
 type watches struct {
 	client *kube.Client
-	nodes  *kube.Cache[nodeState]
+	nodes  *kube.Cache[*nodeState]
 	// unbound has the DaemonSets' pods that the scheduler has not got to yet.
 	unbound *kube.Cache[daemon]
 }
@@ -53,7 +55,7 @@ type watches struct {
 // clusterView has the Nodes by the instance that they name, and those that name none by their addresses.
 type clusterView struct {
 	*watches
-	named, unnamed map[string]readiness
+	named, unnamed map[string]*nodeState
 	// changed is closed once the Nodes have changed.
 	changed <-chan struct{}
 }
@@ -73,10 +75,12 @@ func (w *podWatch) close() {
 }
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
-func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
-	c := &Cluster{ctx: ctx, log: log, access: access, completions: semaphore.NewWeighted(completionsAtOnce)}
+func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access, hooks hook.Client) *Cluster {
+	c := &Cluster{ctx: ctx, log: log, access: access, hooks: hooks, completions: semaphore.NewWeighted(completionsAtOnce)}
 	c.failed.Store(&time.Time{})
 	c.views = batch.Each(ctx, func(ctx context.Context, _ struct{}) (clusterView, error) { return c.view(ctx) })
+	c.peers = batch.Recent(ctx, peersMaxAge, c.readPeers)
+	c.revisions = batch.Recent(ctx, peersMaxAge, c.readRevision)
 	c.refreshes = batch.Each(ctx, func(ctx context.Context, w *watches) (none struct{}, _ error) {
 		ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
 		defer cancel()
@@ -106,9 +110,9 @@ func (c *Cluster) view(ctx context.Context) (clusterView, error) {
 			c.noteFailure(err)
 			return c.last, err
 		}
-		nodes := kube.Query[*corev1.NodeList, *corev1.Node, nodeState]{
+		nodes := kube.Query[*corev1.NodeList, *corev1.Node, *nodeState]{
 			What: "nodes", Client: client, From: client.Core.Nodes(),
-			Keep: func(n *corev1.Node) (nodeState, bool) { return stateOf(n), true },
+			Keep: func(n *corev1.Node) (*nodeState, bool) { return stateOf(n), true },
 		}
 		c.last.watches = &watches{client, nodes.Cache(c.ctx, c.log), c.daemons(c.ctx, client, "", appsv1.ControllerRevisionHashLabelKey)}
 	}
@@ -129,46 +133,48 @@ func items[V any](view kube.View[V]) ([]V, error) {
 	return view.Items, nil
 }
 
-func index(nodes []nodeState) (named, unnamed map[string]readiness) {
-	named, unnamed = make(map[string]readiness, len(nodes)), map[string]readiness{}
+func index(nodes []*nodeState) (named, unnamed map[string]*nodeState) {
+	named, unnamed = make(map[string]*nodeState, len(nodes)), map[string]*nodeState{}
 	for _, n := range nodes {
 		if n.instance != "" {
-			named[n.instance] = best(named[n.instance], n.readiness)
+			named[n.instance] = best(named[n.instance], n)
 			continue
 		}
 		for _, address := range n.addresses {
-			unnamed[address] = best(unnamed[address], n.readiness)
+			unnamed[address] = best(unnamed[address], n)
 		}
 	}
 	delete(unnamed, "")
 	return named, unnamed
 }
 
-// best chooses among the Nodes that may be one instance's. A kubelet that has changed its name leaves one behind, which is not Ready.
-func best(candidates ...readiness) readiness {
-	rank := func(r readiness) int {
-		if r.node == "" {
-			return -1
+// best chooses among the Nodes that may be one instance's, which may be nil. A kubelet that has changed its name leaves one behind, which is not Ready.
+func best(candidates ...*nodeState) (chosen *nodeState) {
+	for _, n := range candidates {
+		if chosen == nil || n != nil && n.ready && !chosen.ready {
+			chosen = n
 		}
-		return slices.Index([]Cause{NodeNotReady, StartupTaint, ""}, r.cause)
 	}
-	return slices.MaxFunc(candidates, func(a, b readiness) int { return rank(a) - rank(b) })
+	return chosen
 }
 
-// readiness says how the instance's Node stands. It has pods follow that Node while nothing else keeps it from taking pods.
-func (c *Cluster) readiness(ctx context.Context, id string, i instance.Instance, pods *podWatch) readiness {
+// readiness says how the instance's Node stands. It follows that Node's pods while nothing else keeps it from taking any.
+func (l *Launch) readiness(ctx context.Context, a hook.Action) readiness {
+	c, i, pods := l.Cluster, l.described, &l.pods
 	view, err := c.views.Get(ctx, struct{}{})
+	if err == nil {
+		err = l.readPeers(ctx, a.Group)
+	}
 	host, _, _ := strings.Cut(i.DNSName, ".")
-	r := best(view.named[id], view.unnamed[i.Address], view.unnamed[i.IPv6Address], view.unnamed[i.DNSName], view.unnamed[host])
+	n := best(view.named[a.Instance], view.unnamed[i.Address], view.unnamed[i.IPv6Address], view.unnamed[i.DNSName], view.unnamed[host])
+	r := l.peers.judge(n)
 	if r.node != pods.node || r.cause != "" {
 		pods.close()
 	}
 	switch {
 	case err != nil:
 		return r.failing(err)
-	case r.node == "":
-		return readiness{cause: NoNode, reason: node.NotFound}
-	case r.cause != "":
+	case n == nil, r.cause != "":
 		return r
 	}
 
@@ -181,7 +187,21 @@ func (c *Cluster) readiness(ctx context.Context, id string, i instance.Instance,
 	if err = cmp.Or(err, unboundErr); err != nil {
 		return r.failing(err)
 	}
-	return r.withDaemons(slices.Concat(bound, unbound))
+	if r = c.withDaemons(ctx, r, slices.Concat(bound, unbound), l.peers); r.cause != "" {
+		return r
+	}
+	return l.peers.withResources(r, n)
+}
+
+// readPeers keeps the last answer while the group can't be read.
+func (l *Launch) readPeers(ctx context.Context, group string) error {
+	p, err := l.Cluster.peers.Get(ctx, group)
+	if err == nil {
+		l.peers = p
+	} else if l.peers.nodes == nil {
+		return err
+	}
+	return nil
 }
 
 func (c *Cluster) daemons(ctx context.Context, client *kube.Client, node, labels string) *kube.Cache[daemon] {

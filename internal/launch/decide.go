@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
@@ -35,7 +36,7 @@ func decide(r record.Record, seen observed, now time.Time) (o Outcome, ends bool
 	due, overdue := change.Due(l.Deadline, now), change.Due(l.Deadline.Add(mostOvertime), now)
 	switch seen.cause {
 	case "":
-		o.Reason = "the Node can take pods"
+		o.Reason = cmp.Or(seen.reason, "the Node can take pods")
 		return o, overdue || now.Sub(seen.since) >= min(settleTime, l.Deadline.Sub(r.Admitted)/10)
 	case ignored:
 		return o, true

@@ -11,6 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
+	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
@@ -95,10 +96,12 @@ type Launch struct {
 	Hooks     hook.Client
 	Alive     *hook.KeepAlive
 	Instances *instance.Directory
+	Nodes     *node.Finder
 	Observer  *notify.Observer
 
-	seen observed
-	pods podWatch
+	seen  observed
+	pods  podWatch
+	peers peers
 	// described is EC2's last answer, and describeErr the error since.
 	described   instance.Instance
 	describeErr error
@@ -142,6 +145,13 @@ func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outc
 	if !ends {
 		return nil, again
 	}
+	if o.Result == report.Abandon && o.Cause != "" && o.Node != "" {
+		var err error
+		if o, err = l.spareItsPods(ctx, o); err != nil {
+			l.Cluster.noteFailure(err)
+			return nil, again
+		}
+	}
 	return l.complete(ctx, r, o), again
 }
 
@@ -172,7 +182,7 @@ func (l *Launch) describe(ctx context.Context, id string) {
 }
 
 func (l *Launch) observe(ctx context.Context, r *record.Record) {
-	now := l.Cluster.readiness(ctx, r.Action.Instance, l.described, &l.pods)
+	now := l.readiness(ctx, r.Action)
 	switch {
 	case l.described.Dead:
 		now.cause, now.reason = stopped, "it has stopped running"
@@ -181,10 +191,15 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 	case l.described.ID == "" && l.describeErr != nil && now.cause != "": // its address may lead to a Node, and a tag may exempt it
 		now = now.failing(fmt.Errorf("%s, and EC2 has not described the instance: %w", now.reason, l.describeErr))
 	}
-	if failed := l.Cluster.lastFailure(); failed.After(r.Launch.ClusterFailed) {
+	stored := *r.Launch
+	if failed := l.Cluster.lastFailure(); failed.After(stored.ClusterFailed) {
 		// It is stored as later than it was, so that a successor never abandons the launch early.
-		r.Launch = &record.Launch{Deadline: r.Launch.Deadline, OnTimeout: r.Launch.OnTimeout, ClusterFailed: failed.Add(failureResolution).UTC()}
+		stored.ClusterFailed = failed.Add(failureResolution).UTC()
 	}
+	if now.cause != l.seen.cause && now.cause != unread || now.cause == DaemonSetNotReady {
+		stored.Reason = now.reason
+	}
+	r.Launch = &stored
 	l.seen.clusterFailed = r.Launch.ClusterFailed
 
 	if now.cause != l.seen.cause && !slices.Contains([]Cause{"", unread, ignored, stopped}, now.cause) {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/node"
 	"github.com/offramp/offramp/internal/report"
@@ -18,10 +17,12 @@ type Cause string
 
 // The causes, in the order in which a Node gets past them.
 const (
-	NoNode            Cause = "NoNode"
-	NodeNotReady      Cause = "NodeNotReady"
+	NoNode       Cause = "NoNode"
+	NodeNotReady Cause = "NodeNotReady"
+	// StartupTaint is also that of a cordon, and of any other taint that the group's other Nodes lack.
 	StartupTaint      Cause = "StartupTaint"
 	DaemonSetNotReady Cause = "DaemonSetNotReady"
+	MissingResource   Cause = "MissingResource"
 	// Unknown means that the cluster could not be read. It is never a reason to abandon an instance.
 	Unknown Cause = "Unknown"
 	// unread means that the first answer is still to come. It is no reason to end a launch, since a request has its own timeout.
@@ -51,88 +52,76 @@ func (r readiness) failing(err error) readiness {
 
 // nodeState is what is kept of a Node.
 type nodeState struct {
-	readiness
+	name string
 	// instance is empty if the Node names none. It is then known by its addresses.
 	instance  string
 	addresses []string
+
+	ready       bool
+	whyNotReady string
+	// taints are those that keep pods off it. A cordon counts as one.
+	taints []corev1.Taint
+	// resources are the extended resources that it offers, such as GPUs.
+	resources    []string
+	instanceType string
 }
 
-// stateOf judges all but the Node's pods. A cordon is no obstacle: a Node that is back from a warm pool keeps ours until it is in service.
-func stateOf(n *corev1.Node) nodeState {
-	kept := nodeState{readiness: readiness{node: n.Name}, instance: node.InstanceOf(n), addresses: []string{n.Name}}
+func stateOf(n *corev1.Node) *nodeState {
+	ready := node.ReadyCondition(n)
+	s := &nodeState{
+		name: n.Name, instance: node.InstanceOf(n), addresses: []string{n.Name},
+		ready: ready.Status == corev1.ConditionTrue, taints: node.Obstacles(n), instanceType: n.Labels[corev1.LabelInstanceTypeStable],
+	}
+	if !s.ready {
+		s.whyNotReady = strings.TrimSuffix(fmt.Sprintf("the Node is not Ready: %.300s", ready.Message), ": ")
+	}
 	for _, a := range n.Status.Addresses {
 		if a.Type == corev1.NodeInternalIP {
-			kept.addresses = append(kept.addresses, a.Address)
+			s.addresses = append(s.addresses, a.Address)
 		}
 	}
+	for name, quantity := range n.Status.Allocatable {
+		if strings.Contains(string(name), "/") && !quantity.IsZero() {
+			s.resources = append(s.resources, string(name))
+		}
+	}
+	return s
+}
+
+// judge says how a new Node, which may be nil, stands beside its peers, apart from its pods.
+func (p peers) judge(n *nodeState) readiness {
+	switch {
+	case n == nil && isMost(p.withoutNode, p.withoutNode+len(p.nodes)):
+		return readiness{reason: "the other instances of its group make no Nodes either"}
+	case n == nil:
+		return readiness{cause: NoNode, reason: node.NotFound}
+	case !n.ready && !isMost(p.notReady, len(p.nodes)):
+		return readiness{n.name, NodeNotReady, n.whyNotReady}
+	}
 	var taints []string
-	for _, t := range n.Spec.Taints {
-		if node.IsStartupTaint(t) {
+	for _, t := range n.taints {
+		// With no peer to tell, a taint such as a dedicated node's is taken to be there for good.
+		if !isMost(p.taints[t.Key], len(p.nodes)) && (len(p.nodes) > 0 || node.IsStartupTaint(t)) {
 			taints = append(taints, t.Key)
 		}
 	}
-	switch ready := node.ReadyCondition(n); {
-	case ready.Status != corev1.ConditionTrue:
-		kept.cause, kept.reason = NodeNotReady, strings.TrimSuffix(fmt.Sprintf("the Node is not Ready: %.300s", ready.Message), ": ")
-	case len(taints) > 0:
-		kept.cause, kept.reason = StartupTaint, "the Node still has the taint "+report.List(slices.Compact(taints))
+	if len(taints) > 0 {
+		return readiness{n.name, StartupTaint, "the Node still has the taint " + report.List(slices.Compact(taints))}
 	}
-	return kept
+	return readiness{node: n.name}
 }
 
-// daemon is a DaemonSet's pod that its node waits for.
-type daemon struct {
-	node string
-	// description has its name and, if that is known, what it waits for.
-	description string
-}
-
-// awaitedDaemon reports whether the pod keeps its node from being ready. One that the scheduler has refused doesn't, unless
-// it is preempting others: they have filled the node already, and would fill its replacement too.
-func awaitedDaemon(p *corev1.Pod) (d daemon, awaited bool) {
-	owner := metav1.GetControllerOf(p)
-	if owner == nil || owner.Kind != "DaemonSet" || slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
-		refused := c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable && p.Status.NominatedNodeName == ""
-		return refused || c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	}) {
-		return d, false
-	}
-	d = daemon{node: targetOf(p), description: p.Namespace + "/" + p.Name}
-	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		if waiting := status.State.Waiting; waiting != nil && waiting.Reason != "" {
-			d.description += fmt.Sprintf(" (%.100s)", waiting.Reason)
-			break
+// withResources judges a Node that is otherwise ready by what its peers of the same instance type offer.
+func (p peers) withResources(r readiness, n *nodeState) readiness {
+	var missing []string
+	for name, count := range p.resources[n.instanceType] {
+		if isMost(count, p.ofType[n.instanceType]) && !slices.Contains(n.resources, name) {
+			missing = append(missing, name)
 		}
 	}
-	return d, true
-}
-
-// targetOf returns the pod's node. Until the pod is bound, that is in the affinity which the DaemonSet's controller has given it.
-func targetOf(p *corev1.Pod) string {
-	a := p.Spec.Affinity
-	if p.Spec.NodeName != "" || a == nil || a.NodeAffinity == nil || a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
-		return p.Spec.NodeName
-	}
-	for _, term := range a.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms {
-		for _, field := range term.MatchFields {
-			if field.Key == metav1.ObjectNameField && len(field.Values) == 1 {
-				return field.Values[0]
-			}
-		}
-	}
-	return ""
-}
-
-// withDaemons judges a Node that is otherwise ready by the pods that nodes wait for.
-func (r readiness) withDaemons(daemons []daemon) readiness {
-	var own []string
-	for _, d := range daemons {
-		if d.node == r.node {
-			own = append(own, d.description)
-		}
-	}
-	if len(own) > 0 {
-		r.cause, r.reason = DaemonSetNotReady, "a DaemonSet's pod is not ready: "+report.List(own)
+	if len(missing) > 0 {
+		slices.Sort(missing)
+		r.cause, r.reason = MissingResource, "the Node does not offer "+report.List(missing)+", as the others of its group do"
 	}
 	return r
 }

@@ -24,8 +24,11 @@ type Node struct {
 	Status      Status
 	// Karpenter means that Karpenter manages it.
 	Karpenter bool
-	Zone      string
-	Client    *kube.Client
+	// Outdated means that it has OutdatedTaint. ReadySince is when its Ready condition last changed.
+	Outdated   bool
+	ReadySince time.Time
+	Zone       string
+	Client     *kube.Client
 
 	instance string
 	// anonymous means that it names no instance.
@@ -40,9 +43,14 @@ func (f *Finder) node(client *kube.Client, n *corev1.Node) *Node {
 		Karpenter: n.Labels["karpenter.sh/nodepool"]+n.Labels["karpenter.sh/provisioner-name"] != "",
 		anonymous: InstanceOf(n) == "", Zone: n.Labels[corev1.LabelTopologyZone], Client: client,
 	}
+	node.Outdated = slices.ContainsFunc(n.Spec.Taints, isOutdated)
+	node.ReadySince = client.LocalTime(ReadyCondition(n).LastTransitionTime.Time)
 	node.remember(n)
 	return node
 }
+
+// Instance is the one that it was found for.
+func (n *Node) Instance() string { return n.instance }
 
 // Deleted returns a stand-in for an instance's Node that has been deleted, whose pods may
 // still be stopping. It is nil if another Node has taken the name.

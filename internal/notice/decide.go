@@ -21,6 +21,8 @@ type Facts struct {
 	// Replaceable means that its group has our terminate hook, without which its pods would not be drained,
 	// and is not one of the control plane's, where two replacements at once would cost etcd its quorum.
 	Replaceable bool
+	// FormerGroup is the present size of the group that it was replaced in.
+	FormerGroup GroupSize
 }
 
 // Step is what to do about an instance.
@@ -41,7 +43,14 @@ const (
 // Replacing reports whether the instance counts towards MAX_REPLACEMENTS.
 func (e Entry) Replacing(f Facts, now time.Time) bool {
 	over := f.State == "InService" && now.Sub(e.Asked) >= overAfter
-	return e.Replacement != "" && f.State != "" && !over
+	return e.Replacement != "" && (f.State != "" && !over || e.lacksSuccessor(f, now))
+}
+
+// lacksSuccessor stands in for the desired capacity where that counts vCPUs or memory. The group has made
+// up for the instance when it has as many in service as before. It may not need to, so this has a bound.
+func (e Entry) lacksSuccessor(f Facts, now time.Time) bool {
+	was, is := e.Group, f.FormerGroup
+	return f.State == "" && was.Desired > 0 && is.Desired >= was.Desired && is.InService < was.InService && now.Sub(e.Asked) < remembered
 }
 
 // Next decides.
@@ -71,7 +80,7 @@ func (e Entry) Next(f Facts, s config.Settings, now time.Time) Step {
 // as in a warm pool, is not replaced again for the same notices when it comes back.
 func (e Entry) Settled(f Facts, now time.Time) Entry {
 	noEffect := e.Replacement == Begun && f.State != ""
-	e.Replacement, e.Asked = "", time.Time{}
+	e.Replacement = ""
 	if noEffect {
 		return e
 	}

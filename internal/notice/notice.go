@@ -37,6 +37,8 @@ type Notice struct {
 	Reason string `json:"reason"`
 	// Sent orders the updates, which can come late and twice.
 	Sent time.Time `json:"sent"`
+	// From, if set, is when the change is near enough to act on.
+	From time.Time `json:"from,omitzero"`
 	// Until is when the reason has passed. For a change that is completed or called off, it is Sent.
 	Until time.Time `json:"until"`
 }
@@ -47,17 +49,30 @@ const remembered = 24 * time.Hour
 // Entry is what is known of one instance, and what has been done about it.
 type Entry struct {
 	Notices []Notice `json:"notices"`
-	// Cordon is set from just before its Node is cordoned until the cordon has been taken off again.
+	// Cordon is set from when its Node is to be cordoned until the cordon has been taken off again.
 	Cordon Progress `json:"cordon,omitempty"`
 	// Replacement is how far the request to Auto Scaling has got, and Asked is when it was last begun.
 	Replacement Progress  `json:"replacement,omitempty"`
 	Asked       time.Time `json:"asked,omitzero"`
+	// Group is as it was when the cordon or the replacement was last wanted.
+	Group GroupSize `json:"group,omitzero"`
 }
+
+// GroupSize is that of an instance's group. For an instance that is in none, it has no name and is that of all groups.
+type GroupSize struct {
+	Name      string `json:"name,omitempty"`
+	InService int    `json:"in_service"`
+	// Desired is set only if it counts vCPUs or memory.
+	Desired int `json:"desired,omitempty"`
+}
+
+// MostCordons is how many of the group's nodes may be cordoned for their notices at once: a quarter, rounded up.
+func (g GroupSize) MostCordons() int { return max(1, (g.InService+3)/4) }
 
 // Progress is how far a call has got. Begun is stored first, so that a crash can't hide a call that has had its effect.
 type Progress string
 
-// The zero Progress is a call that has not been made. Only a replacement is Queued, and then Granted a slot under MAX_REPLACEMENTS.
+// The zero Progress is a call that has not been made. A call is first Queued, and then Granted a slot under MAX_REPLACEMENTS or MostCordons.
 const (
 	Queued  Progress = "queued"
 	Granted Progress = "granted"
@@ -82,13 +97,22 @@ func (e Entry) Granted() Entry {
 	if e.Replacement == Queued {
 		e.Replacement = Granted
 	}
+	if e.Cordon == Queued {
+		e.Cordon = Granted
+	}
 	return e
 }
+
+// IsQueued reports whether it waits for a slot.
+func (e Entry) IsQueued() bool { return e.Replacement == Queued || e.Cordon == Queued }
 
 // WithoutSlot returns the entry without its place in the queue, or the slot that it has yet to use.
 func (e Entry) WithoutSlot() Entry {
 	if e.Replacement == Queued || e.Replacement == Granted {
 		e.Replacement = ""
+	}
+	if e.Cordon == Queued || e.Cordon == Granted {
+		e.Cordon = ""
 	}
 	return e
 }
@@ -97,7 +121,7 @@ func (e Entry) WithoutSlot() Entry {
 func (e Entry) Wanted(s config.Settings, now time.Time) (wanted config.OnNotice, reason string) {
 	wanted = config.IgnoreNotice
 	for _, n := range e.Notices {
-		if _, setting := n.Kind.Setting(s); now.Before(n.Until) && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
+		if _, setting := n.Kind.Setting(s); !now.Before(n.From) && now.Before(n.Until) && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
 			wanted, reason = setting, n.Reason
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/offramp/offramp/internal/awserr"
 	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
@@ -36,7 +37,7 @@ type Reconciler struct {
 type Result struct {
 	// Ignored says why the notices change nothing.
 	Ignored string
-	// Waits says why an instance that is to be replaced is not yet.
+	// Waits says why an instance that is to be cordoned or replaced is not yet.
 	Waits string
 	// Forget means that the entry is no longer needed.
 	Forget bool
@@ -51,24 +52,27 @@ type subject struct {
 	// reason is that of the notice which asks for the most.
 	reason string
 	wanted config.OnNotice
+	// settings leave out what the group does itself.
+	settings config.Settings
+	size     GroupSize
 }
 
 // Reconcile cordons, replaces or uncordons the instance, as its notices ask.
 func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, error) {
 	now := time.Now()
 	if e.Idle(r.Settings, now) {
-		return Result{Ignored: "what AWS announced for " + id + " has passed", Forget: e.Spent(now)}, nil
+		return Result{Ignored: "what AWS announced for " + id + " has passed, or is not near yet", Forget: e.Spent(now)}, nil
 	}
 	s, err := r.read(ctx, id, e)
 	if err != nil {
 		return Result{}, errors.Join(err, r.Save(ctx, e.WithoutSlot()))
 	}
-	step := e.Next(s.Facts, r.Settings, now)
+	step := e.Next(s.Facts, s.settings, now)
 	s.Entry = e.WithoutSlot()
 	var result Result
 	switch step {
 	case Cordon:
-		result, err = r.cordon(ctx, &s)
+		result, err = r.cordon(ctx, &s, e.Cordon == Granted || e.Cordon == Begun)
 	case Uncordon:
 		err = r.uncordon(ctx, &s)
 	case Replace:
@@ -81,6 +85,9 @@ func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, 
 			result.Ignored = tags.Exempted(id)
 		}
 	case Wait:
+		if s.Idle(s.settings, now) {
+			result = Result{Ignored: "the group of " + id + " acts on rebalance recommendations itself", Forget: true}
+		}
 	}
 	return result, errors.Join(err, r.Save(ctx, s.Entry))
 }
@@ -96,7 +103,13 @@ func (r Reconciler) read(ctx context.Context, id string, e Entry) (subject, erro
 	}
 	s := subject{Entry: e, id: id, dnsName: described.DNSName, group: hook.GroupWith(groups, id)}
 	s.Facts = Facts{Dead: described.Dead, Ignored: described.Ignored || s.group.Tags.Ignored(), State: s.group.States[id]}
-	s.wanted, s.reason = e.Wanted(r.Settings, time.Now())
+	s.size = sizeOf(groups, s.group.Name)
+	s.FormerGroup = sizeOf(groups, e.Group.Name)
+	s.settings = r.Settings
+	if s.group.Rebalances && s.settings.Rebalance == config.ReplaceNode {
+		s.settings.Rebalance = config.IgnoreNotice
+	}
+	s.wanted, s.reason = e.Wanted(s.settings, time.Now())
 	if s.wanted == config.ReplaceNode && s.State == "InService" && !s.Ignored {
 		h, err := r.HookOf.Get(ctx, s.group.Name)
 		s.Replaceable = h != nil && !s.group.Tags.ControlPlane()
@@ -105,12 +118,30 @@ func (r Reconciler) read(ctx context.Context, id string, e Entry) (subject, erro
 	return s, nil
 }
 
+func sizeOf(groups []hook.Group, name string) GroupSize {
+	size := GroupSize{Name: name}
+	for _, g := range groups {
+		if g.Name != name && name != "" {
+			continue
+		}
+		for _, state := range g.States {
+			if state == hook.InService {
+				size.InService++
+			}
+		}
+		if g.SizedByResources && name != "" {
+			size.Desired = g.Desired
+		}
+	}
+	return size
+}
+
 func (r Reconciler) findNode(ctx context.Context, s *subject) (*node.Node, error) {
 	return r.Nodes.Find(ctx, node.Lookup{Instance: s.id, LikelyName: s.dnsName, ByAddress: s.State != ""})
 }
 
 // replace queues the instance for a slot under MAX_REPLACEMENTS, and with one has it replaced.
-// It is not queued while an operator holds it, its group is short of instances, or it could not be drained.
+// It is not queued while an operator holds it, its group can't make up for it, or it could not be drained.
 func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) (waits string, err error) {
 	switch held, err := r.IsHeld(ctx); {
 	case err != nil:
@@ -119,6 +150,8 @@ func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) (wait
 		return "an operator holds it", nil
 	case s.group.Short:
 		return "its group has fewer instances in service than it wants", nil
+	case s.group.CannotLaunch:
+		return "its group has the process Launch suspended", nil
 	}
 	if _, err := r.findNode(ctx, s); err != nil {
 		return "", fmt.Errorf("it could not be drained now, so it is not replaced: %w", err)
@@ -129,24 +162,34 @@ func (r Reconciler) replace(ctx context.Context, s *subject, granted bool) (wait
 	}
 	s.Replacement = Begun
 	s.Asked = time.Now().UTC()
+	s.Group = s.size
 	if err := r.Save(ctx, s.Entry); err != nil {
 		return "", err
 	}
 	if err := r.Hooks.Replace(ctx, s.id); err != nil {
+		if awserr.Refused(err) { // it has had no effect, and another instance can have the slot
+			s.Replacement = ""
+		}
 		return "", err
 	}
 	s.Replacement = Done
-	r.tell(notify.NoticeServed, s, "", "asked Auto Scaling to replace an instance")
+	r.tell(notify.Replacing, s, "", "asked Auto Scaling to replace an instance")
 	return "", nil
 }
 
-func (r Reconciler) cordon(ctx context.Context, s *subject) (Result, error) {
+// cordon queues the instance for a slot under MostCordons, and with one cordons its Node.
+func (r Reconciler) cordon(ctx context.Context, s *subject, granted bool) (Result, error) {
 	n, err := r.findNode(ctx, s)
 	if err != nil || n == nil && s.State != "" { // its Node may yet join
 		return Result{}, err
 	}
 	if reason := node.WhyNotOurs(s.id, n, r.Settings.Karpenter); reason != "" {
 		return Result{Ignored: reason, Forget: true}, nil
+	}
+	s.Group = s.size
+	if !granted {
+		s.Cordon = Queued
+		return Result{Waits: "a quarter of its group is cordoned"}, nil
 	}
 	s.Cordon = Begun
 	if err := r.Save(ctx, s.Entry); err != nil {

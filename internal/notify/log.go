@@ -55,7 +55,7 @@ func Log(log *slog.Logger) Sink {
 			} else {
 				log.Warn("launch timed out", "cause", e.Cause)
 			}
-		case NoticeServed:
+		case NoticeServed, Replacing:
 			log.Info(e.Message, "group", e.Report.Group, "for", e.Cause)
 		default:
 		}

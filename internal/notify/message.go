@@ -24,17 +24,21 @@ type Topic string
 
 // The topics. docs/operating.md says when each comes.
 const (
-	TopicStarted       Topic = "departure-started"
-	TopicBlocked       Topic = "pods-blocked"
-	TopicWarning       Topic = "pods-warning"
-	TopicForced        Topic = "pods-forced"
-	TopicHoldForgotten Topic = "hold-forgotten"
-	TopicHoldEnding    Topic = "hold-ending"
-	TopicEnded         Topic = "departure-ended"
+	TopicStarted        Topic = "departure-started"
+	TopicBlocked        Topic = "pods-blocked"
+	TopicWarning        Topic = "pods-warning"
+	TopicForced         Topic = "pods-forced"
+	TopicHoldForgotten  Topic = "hold-forgotten"
+	TopicHoldEnding     Topic = "hold-ending"
+	TopicEnded          Topic = "departure-ended"
+	TopicLaunchTimedOut Topic = "launch-timed-out"
+	TopicReplacing      Topic = "replacement-requested"
 )
 
-// topics has them in the order in which they happen to a departure.
-var topics = []Topic{TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicHoldForgotten, TopicHoldEnding, TopicEnded}
+// topics has them in the order in which they happen to an instance.
+var topics = []Topic{
+	TopicLaunchTimedOut, TopicReplacing, TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicHoldForgotten, TopicHoldEnding, TopicEnded,
+}
 
 // Message is what a webhook gets as JSON, and an event bus as an event's detail.
 type Message struct {
@@ -155,6 +159,10 @@ func (m Message) summary() string {
 		pods, are, were = report.Count(len(m.notes), "pod"), "are", "were"
 	}
 	switch m.Topic {
+	case TopicLaunchTimedOut:
+		return "the launch of " + nodes + " timed out"
+	case TopicReplacing:
+		return "offramp has asked Auto Scaling to replace " + nodes
 	case TopicStarted:
 		return fmt.Sprintf("%s %s departing", nodes, are)
 	case TopicBlocked:
@@ -212,6 +220,8 @@ func (m Message) command() string {
 		return "offramp hold " + target
 	case m.Topic == TopicHoldForgotten && len(m.notes) == 1:
 		return "offramp release " + target
+	case m.Topic == TopicLaunchTimedOut:
+		return "offramp status"
 	case m.Topic == TopicEnded:
 		return strings.TrimSpace("offramp history " + instance)
 	}

@@ -16,13 +16,15 @@ const longestCause = 1500
 
 // memory is how long a delivered note of each topic keeps the same from being delivered again.
 var memory = map[Topic]time.Duration{
-	TopicStarted:       2 * time.Minute, // an instance in a warm pool can depart again
-	TopicBlocked:       48 * time.Hour,  // the longest that a hook lasts
-	TopicWarning:       48 * time.Hour,
-	TopicForced:        time.Hour,
-	TopicHoldForgotten: 6 * time.Hour,
-	TopicHoldEnding:    time.Hour,
-	TopicEnded:         time.Hour,
+	TopicStarted:        2 * time.Minute, // an instance in a warm pool can depart again
+	TopicBlocked:        48 * time.Hour,  // the longest that a hook lasts
+	TopicWarning:        48 * time.Hour,
+	TopicForced:         time.Hour,
+	TopicHoldForgotten:  6 * time.Hour,
+	TopicHoldEnding:     time.Hour,
+	TopicEnded:          time.Hour,
+	TopicLaunchTimedOut: 2 * time.Minute,
+	TopicReplacing:      2 * time.Minute,
 }
 
 // note is an item that is yet to be delivered. It keeps nothing else of its event alive.
@@ -58,6 +60,15 @@ func notesOf(e Event) []*note {
 		n := newNote(TopicEnded, e, report.Pod{Reason: cause}, started(e.Report, report.Cordon)+string(e.Report.Result))
 		n.Result, n.trouble = e.Report.Result, cause != ""
 		return []*note{n}
+	case LaunchEnded:
+		if e.Cause == "" {
+			return nil
+		}
+		n := newNote(TopicLaunchTimedOut, e, report.Pod{Reason: e.Message}, "")
+		n.Result = e.Report.Result
+		return []*note{n}
+	case Replacing:
+		return []*note{newNote(TopicReplacing, e, report.Pod{Reason: "AWS has given notice: " + e.Cause}, "")}
 	default:
 		return nil
 	}
@@ -91,7 +102,7 @@ func ActionOn(pod report.Pod) Action {
 // newNote makes a note of a pod, or of the departure if the pod has no name. occasion tells one departure of an instance from the next.
 func newNote(topic Topic, e Event, pod report.Pod, occasion string) *note {
 	r := e.Report
-	n := &note{topic: topic, trouble: topic != TopicStarted, subject: subjectOf(r.Instance, pod), Item: Item{
+	n := &note{topic: topic, trouble: topic != TopicStarted && topic != TopicReplacing, subject: subjectOf(r.Instance, pod), Item: Item{
 		Instance: r.Instance, Node: r.Node, Group: r.Group, Pod: pod.Name, PDB: pod.PDB, Cause: clip(text.Line(pod.Why()), longestCause),
 	}}
 	n.key = digest(string(topic), n.subject, occasion)

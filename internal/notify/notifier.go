@@ -88,7 +88,7 @@ func (n *Notifier) Sink(ctx context.Context, log *slog.Logger) Sink {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	s := &session{Notifier: n, log: log.With("destination", n.destination.name()), stalled: map[string]*note{}}
 	s.warningBox, s.otherBox = newOutbox(ctx, s, n.warnings), newOutbox(ctx, s, n.others)
-	kinds := []Kind{Started, PodsStalled, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended}
+	kinds := []Kind{Started, PodsStalled, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing}
 	return Sink{Kinds: kinds, Concurrency: 1, Send: s.take, Flush: func(flush context.Context) {
 		defer cancel()
 		defer context.AfterFunc(flush, cancel)()

@@ -51,6 +51,7 @@ const (
 	LaunchHeld   // Cause, Deadline
 	LaunchEnded  // Cause, if it has timed out; Held
 	NoticeServed // Cause
+	Replacing    // Cause
 )
 
 // LeadTime is the least time that sinks get to deliver a warning before its pods are forced.

@@ -47,7 +47,7 @@ func (r Record) Phase() Phase {
 		return PhaseArchive
 	case r.Kind().IsDeparture() && !r.Report.Step(report.Cordon).Status.Ended():
 		return PhaseCordon
-	case r.AwaitsDrainSlot(), r.Notices != nil && r.Notices.Replacement == notice.Queued:
+	case r.AwaitsDrainSlot(), r.Notices != nil && r.Notices.IsQueued():
 		return PhaseQueued
 	}
 	return PhaseSteps
@@ -88,6 +88,8 @@ type Launch struct {
 	OnTimeout report.Result `json:"on_timeout"`
 	// ClusterFailed is when the API server last could not be read.
 	ClusterFailed time.Time `json:"cluster_failed,omitzero"`
+	// Reason says what its Node lacks, for offramp status.
+	Reason string `json:"reason,omitempty"`
 }
 
 // NewLaunch returns the record of a launch that has just been admitted.

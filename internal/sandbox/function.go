@@ -83,6 +83,8 @@ type Process struct {
 	Settings []string
 	// Before, if set, is called before each request that the process sends. Its error is that of the network.
 	Before func(*http.Request) error
+	// Metrics, if set, gets its metrics.
+	Metrics io.Writer
 }
 
 // HandlerOptions returns the options of a handler in this process that acts on the world.
@@ -113,7 +115,7 @@ func (w *World) HandlerOptions(p Process) handler.Options {
 	}
 	settings := append(w.Settings(), p.Settings...)
 	options := handler.Options{
-		Environ: settings, Log: p.Log, Binaries: binaries,
+		Environ: settings, Log: p.Log, Metrics: p.Metrics, Binaries: binaries,
 		KubeTransport: func(next http.RoundTripper) http.RoundTripper { return w.intercepted(through(next, true)) },
 		// A Receiver has faults of its own.
 		WebhookTransport: through(direct, false),

@@ -23,6 +23,7 @@ func (n *Node) RebalanceSent(at time.Time) []byte {
 
 // Maintenance is a scheduled change in AWS Health.
 type Maintenance struct {
+	// Ends is a minute after its start.
 	Ends  time.Time
 	Nodes []*Node
 }
@@ -41,6 +42,6 @@ func (m Maintenance) event(status string) []byte {
 	}
 	return fmt.Appendf(nil, `{"source":"aws.health","detail-type":"AWS Health Event","time":%q,"detail":{
 "eventArn":"arn:aws:health:us-east-1::event/EC2/AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED/%s","service":"EC2","eventTypeCategory":"scheduledChange",
-"eventTypeCode":"AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED","statusCode":%q,"startTime":%q,"endTime":%[4]q,"affectedEntities":[%s]}}`,
-		time.Now().UTC().Format(time.RFC3339), m.Nodes[0].Instance, status, m.Ends.UTC().Format(layout), strings.Join(entities, ","))
+"eventTypeCode":"AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED","statusCode":%q,"startTime":%q,"endTime":%q,"affectedEntities":[%s]}}`,
+		time.Now().UTC().Format(time.RFC3339), m.Nodes[0].Instance, status, m.Ends.Add(-time.Minute).UTC().Format(layout), m.Ends.UTC().Format(layout), strings.Join(entities, ","))
 }

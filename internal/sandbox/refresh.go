@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,10 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/retry"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
 )
 
 // ErrAlarm is the failure of an instance refresh whose alarm has gone off.
-var ErrAlarm = errors.New("the instance refresh has failed, because its alarm is in the ALARM state")
+var ErrAlarm = errors.New("an alarm is in the ALARM state")
 
 // Refresh is an instance refresh that launches before it terminates, as with a MinHealthyPercentage of 100.
 //
@@ -30,12 +32,31 @@ type Refresh struct {
 	Launch func(number int) Launch
 	// Deliver gets each EventBridge event, and must not block.
 	Deliver func(event []byte)
-	// Alarm, if set, is the refresh's AlarmSpecification. When it reports true, no more instances are launched or scaled in.
-	Alarm func() bool
+	// Alarm, if set, is the refresh's AlarmSpecification. When it returns an alarm's name, no more instances are launched or scaled in.
+	Alarm func() string
+	// Started means that the cloud knows of the refresh, since it was started through the API.
+	Started bool
 }
 
 // Refresh returns the instances that it has launched, once the last old one has been scaled in.
 func (w *World) Refresh(ctx context.Context, r Refresh) (launched []*Node, err error) {
+	if !r.Started {
+		spec := cloud.RefreshSpec{Group: Group}
+		for _, n := range r.Old {
+			spec.Old = append(spec.Old, n.Instance)
+		}
+		w.Cloud.BeginRefresh(spec)
+	}
+	launched, err = w.replace(ctx, r)
+	if err != nil {
+		w.Cloud.EndRefresh(Group, "Failed", err.Error())
+	} else {
+		w.Cloud.EndRefresh(Group, "Successful", "")
+	}
+	return launched, err
+}
+
+func (w *World) replace(ctx context.Context, r Refresh) (launched []*Node, err error) {
 	deliver := func(event []byte) {
 		if event != nil {
 			r.Deliver(event)
@@ -62,8 +83,8 @@ func (w *World) Refresh(ctx context.Context, r Refresh) (launched []*Node, err e
 			if !retry.Sleep(ctx, r.Poll) {
 				return launched, ctx.Err()
 			}
-			if r.Alarm != nil && r.Alarm() {
-				return launched, ErrAlarm
+			if r.Alarm != nil && r.Alarm() != "" {
+				return launched, fmt.Errorf("%w: %s", ErrAlarm, r.Alarm())
 			}
 			open = slices.DeleteFunc(open, func(p *replacement) bool {
 				switch state := w.Cloud.State(p.new.Instance); {

@@ -34,15 +34,15 @@ type Listing struct {
 	Unreadable []error
 }
 
-// Underway reads every active record of a kind. Those of departures include Spot instances'.
-func (s *Store) Underway(ctx context.Context, kind record.Kind) (Listing, error) {
+// Underway reads every active record of these kinds. Those of departures include Spot instances'.
+func (s *Store) Underway(ctx context.Context, kinds ...record.Kind) (Listing, error) {
 	active, err := s.Active(ctx)
 	if err != nil {
 		return Listing{}, err
 	}
 	var keys []string
 	for _, key := range active.Records {
-		if key.Kind() == kind {
+		if slices.Contains(kinds, key.Kind()) {
 			keys = append(keys, string(key))
 		}
 	}

@@ -34,9 +34,10 @@ func (s Set) NameSomeCluster() bool {
 }
 
 // Ignored reports whether the tags exempt their group or instance.
+// kops gives its bastions the cluster's tags, though they make no Nodes.
 func (s Set) Ignored() bool {
 	for key, value := range s {
-		if exempts(key, value) {
+		if exempts(key, value) || key == "k8s.io/role/bastion" {
 			return true
 		}
 	}
@@ -45,7 +46,7 @@ func (s Set) Ignored() bool {
 
 // Exempted is the reason for leaving such an instance alone.
 func Exempted(instance string) string {
-	return instance + " or its group has the tag " + Ignore + "=true"
+	return instance + " or its group has the tag " + Ignore + "=true, or is a bastion"
 }
 
 func exempts(key, value string) bool {

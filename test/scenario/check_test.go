@@ -198,6 +198,13 @@ func TestCheckNamesTheFixForWhatIsBroken(t *testing.T) {
 			spec := cloud.BalancerSpec{Name: "theirs", Kind: cloud.InstanceGroup, Tags: map[string]string{"elbv2.k8s.aws/cluster": "other"}}
 			s.Cloud.AddBalancer(spec).Register(s.AddNode().Instance, 80)
 		}, check.Failed, "theirs holds instances of the cluster, but is tagged as another cluster's", "kubernetes.io/cluster/demo=shared"},
+		"a degraded quorum": {func(s *stage) {
+			s.addNodes(2)
+			s.AddStatefulSet(2, sandbox.Pod{Name: "kafka"})
+			s.AddBudget(sandbox.Budget{Name: "kafka", App: "kafka", MaxUnavailable: 1})
+			s.SetHealth("kafka-1", sandbox.Unready)
+			time.Sleep(second)
+		}, check.Warning, "shop/kafka allows no eviction now: 1 of its 2 pods", "kubectl get pods"},
 		"a budget with no room": {func(s *stage) {
 			s.AddNode().AddPods(sandbox.Pod{Name: "db"})
 			s.AddBudget(sandbox.Budget{Name: "db", App: "db", MinAvailable: 1})

@@ -264,8 +264,11 @@ func TestAForcedPodHaltsAnInstanceRefreshThatNamesTheAlarm(t *testing.T) {
 		_, err := c.Refresh(t.Context(), sandbox.Refresh{
 			Old: old, Batch: 1, Poll: 10 * second, Deliver: c.send,
 			Launch: func(int) sandbox.Launch { return sandbox.Launch{Joins: 2 * minute} },
-			Alarm: func() bool {
-				return alarm.firstRaised(t, c.series(alarm.Metric, "Cluster", sandbox.Cluster), time.Since(c.began)) > 0
+			Alarm: func() string {
+				if alarm.firstRaised(t, c.series(alarm.Metric, "Cluster", sandbox.Cluster), time.Since(c.began)) > 0 {
+					return alarm.Name
+				}
+				return ""
 			},
 		})
 		c.invocations.Wait()

@@ -202,7 +202,7 @@ func TestTheTemplateWatchesTheMetricsOfTheCode(t *testing.T) {
 		}
 		assert.Contains(t, string(manual), "\n## "+strings.TrimPrefix(a.Name, "${AWS::StackName}-")+"\n")
 	}
-	assert.Equal(t, 9, alarms)
+	assert.Equal(t, 10, alarms)
 
 	var dashboard struct {
 		Widgets []struct{ Properties struct{ Metrics [][]string } }

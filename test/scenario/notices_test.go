@@ -70,7 +70,7 @@ func TestANoticeChangesNothingUnlessItIsAskedFor(t *testing.T) {
 
 func TestANoticeCordonsTheNodeUntilItsReasonHasPassed(t *testing.T) {
 	eachNotice(t, "cordon", func(t *testing.T, s *stage, noticeFor func(*sandbox.Node) []byte) {
-		node, others := s.AddNode(), s.AddNode(sandbox.NodeSpec{Edit: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
+		node, others := s.addNodes(7)[0], s.AddNode(sandbox.NodeSpec{Edit: func(n *corev1.Node) { n.Spec.Unschedulable = true }})
 		node.AddPods(sandbox.Pod{Name: "web"})
 		before, event := node.Get(), noticeFor(node)
 
@@ -111,7 +111,7 @@ func TestANoticeCordonsOnARealCluster(t *testing.T) {
 func TestAChangeThatIsCalledOffStaysSoWhenItsAnnouncementComesLate(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		s.set("MAINTENANCE=cordon", "REBALANCE=cordon")
-		node, twice := s.AddNode(), s.AddNode()
+		node, twice := s.addNodes(7)[0], s.AddNode()
 		change := maintenance(14*24*time.Hour, node, twice)
 		announced := change.Announced()
 		s.deliver(announced, twice.Rebalance())
@@ -250,11 +250,11 @@ func TestABurstOfRecommendationsSharesItsCallsToAutoScaling(t *testing.T) {
 		time.Sleep(30 * second)
 
 		if s.telling == nil {
-			assert.Len(t, s.Journal.Find(journal.Cordoned, ""), len(nodes), "with no tick")
+			assert.Len(t, s.Journal.Find(journal.Cordoned, ""), len(nodes)/4, "with no tick")
 			assert.Less(t, s.calls("DescribeAutoScalingGroups"), 10)
 		}
 		s.tickFor(3 * minute)
-		assert.Len(t, s.Journal.Find(journal.Cordoned, ""), len(nodes))
+		assert.Len(t, s.Journal.Find(journal.Cordoned, ""), len(nodes)/4)
 	})
 }
 

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// schedule binds a pod to the fitting node that has the fewest of its app, and reports whether it needs a node no more.
+// schedule binds a pod to the fitting node that has the fewest of its app, of those with the fewest PreferNoSchedule taints, and reports whether it needs a node no more.
 func (s *Server) schedule(key string) bool {
 	pod, ok := s.table("pods").objects[key].object.(*corev1.Pod)
 	if !ok || pod.Spec.NodeName != "" {
@@ -31,10 +31,19 @@ func (s *Server) schedule(key string) bool {
 		return false
 	}
 	pod = pod.DeepCopy()
-	pod.Spec.NodeName = slices.MinFunc(nodes, func(a, b *corev1.Node) int { return load(a) - load(b) }).Name
+	pod.Spec.NodeName = slices.MinFunc(nodes, func(a, b *corev1.Node) int { return cmp.Or(avoided(pod, a)-avoided(pod, b), load(a)-load(b)) }).Name
 	pod.Status.Conditions = nil
 	s.write("pods", watch.Modified, pod)
 	return true
+}
+
+func avoided(pod *corev1.Pod, n *corev1.Node) (taints int) {
+	for _, t := range n.Spec.Taints {
+		if t.Effect == corev1.TaintEffectPreferNoSchedule && !tolerates(pod, t.Key) {
+			taints++
+		}
+	}
+	return taints
 }
 
 // excluded returns, in the scheduler's words, why the pod may not run on the node, or "".
@@ -43,7 +52,7 @@ func excluded(pod *corev1.Pod, n *corev1.Node) string {
 		return "node(s) were unschedulable"
 	}
 	for _, t := range n.Spec.Taints {
-		if !tolerates(pod, t.Key) {
+		if t.Effect != corev1.TaintEffectPreferNoSchedule && !tolerates(pod, t.Key) {
 			return fmt.Sprintf("node(s) had untolerated taint {%s: %s}", t.Key, t.Value)
 		}
 	}

@@ -31,6 +31,10 @@ func (c *Cloud) autoscaling(r *request) (reply, *Fault) {
 		}{c.members(g, true)})
 	case "DescribeScalingActivities":
 		return c.describeActivities(r, g)
+	case "StartInstanceRefresh":
+		return c.startRefresh(r, g)
+	case "DescribeInstanceRefreshes":
+		return c.describeRefreshes(r, g)
 	case "PutLifecycleHook":
 		return putHook(r, g)
 	case "DeleteLifecycleHook":
@@ -42,15 +46,17 @@ func (c *Cloud) autoscaling(r *request) (reply, *Fault) {
 }
 
 type xmlInstance struct {
-	ID             string `xml:"InstanceId"`
-	LifecycleState string
+	ID                   string `xml:"InstanceId"`
+	LifecycleState       string
+	LaunchTemplate       xmlTemplate
+	ProtectedFromScaleIn bool
 }
 
 // members returns a group's instances: those of its warm pool, or the others.
 func (c *Cloud) members(g *Group, warm bool) (members []xmlInstance) {
 	for _, id := range slices.Sorted(maps.Keys(c.instances)) {
 		if i := c.instances[id]; i.Group == g.Name && i.lifecycle != "Terminated" && strings.HasPrefix(i.lifecycle, "Warmed:") == warm {
-			members = append(members, xmlInstance{id, i.lifecycle})
+			members = append(members, xmlInstance{id, i.lifecycle, xmlTemplate{templateID, strconv.Itoa(i.version)}, i.protected})
 		}
 	}
 	return members
@@ -64,6 +70,9 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 		LoadBalancers         []string  `xml:"LoadBalancerNames>member"`
 		Suspended             []process `xml:"SuspendedProcesses>member"`
 		DesiredCapacity       int
+		DesiredCapacityType   string `xml:",omitempty"`
+		CapacityRebalance     bool
+		LaunchTemplate        xmlTemplate
 		WarmPoolConfiguration *struct{ PoolState string }
 		OnAbandon             string        `xml:"InstanceLifecyclePolicy>RetentionTriggers>TerminateHookAbandon"`
 		Tags                  []xmlTag      `xml:"Tags>member"`
@@ -81,6 +90,7 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 			described := group{
 				AutoScalingGroupName: g.Name, DesiredCapacity: c.desiredCapacity(g), OnAbandon: onAbandon, Tags: xmlTags(g.Tags), Instances: c.members(g, false),
 				HealthCheckType: cmp.Or(g.HealthCheckType, "EC2"), LoadBalancers: g.LoadBalancers,
+				DesiredCapacityType: g.CapacityType, CapacityRebalance: g.Rebalances, LaunchTemplate: xmlTemplate{templateID, "$Latest"},
 			}
 			for _, name := range g.Suspended {
 				described.Suspended = append(described.Suspended, process{name})

@@ -28,6 +28,8 @@ const (
 type Call struct {
 	At              time.Time
 	Service, Action string
+	// Instance is its parameter InstanceId, if it has one.
+	Instance string
 	// Throttled means that it was over the account's rate limit.
 	Throttled bool
 }
@@ -67,6 +69,9 @@ type Cloud struct {
 	journal *journal.Journal
 	// OnTerminate is called, on its own goroutine, when an instance dies.
 	OnTerminate func(instance string)
+	// OnRefresh is called, on its own goroutine, when an instance refresh is started, and OnReplace for each hook of an instance that is to be replaced.
+	OnRefresh func(RefreshSpec)
+	OnReplace func(Notification)
 
 	mu         sync.Mutex
 	intercepts []func(Call) *Fault
@@ -85,12 +90,15 @@ type Cloud struct {
 	events    eventBridge
 	stack     Stack
 	role      role
+	// refreshes has the latest first.
+	refreshes       []*refresh
+	templateVersion int
 }
 
 // New returns an empty account, whose clocks run until ctx ends.
 func New(ctx context.Context, j *journal.Journal) *Cloud {
 	return &Cloud{
-		ctx: ctx, journal: j, OnTerminate: func(string) {},
+		ctx: ctx, journal: j, OnTerminate: func(string) {}, OnReplace: func(Notification) {}, templateVersion: 1,
 		limits: map[string]*rate.Limiter{
 			"elb read": rate.NewLimiter(10, 40), "elb write": rate.NewLimiter(4, 20),
 			"elbv2 read": rate.NewLimiter(10, 40), "elbv2 write": rate.NewLimiter(4, 20),

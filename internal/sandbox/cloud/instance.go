@@ -37,12 +37,18 @@ type Instance struct {
 	// successor, if it has been replaced, says which of its group's launches takes its place.
 	successor int
 	tags      map[string]string
+	// version is that of the launch template.
+	version   int
+	protected bool
 }
 
 // Launch adds an instance that is in service already. ScaleOut goes through the launch hooks.
 func (c *Cloud) Launch(i Instance) {
 	i.lifecycle, i.actions = "InService", map[string]*action{}
-	c.do(func() { c.instances[i.ID] = &i })
+	c.do(func() {
+		i.version = c.templateVersion
+		c.instances[i.ID] = &i
+	})
 }
 
 // Crash ends an instance as EC2 does, with no regard for hooks.
@@ -61,6 +67,9 @@ func (c *Cloud) kill(i *Instance) {
 }
 
 func (c *Cloud) ec2(r *request) (reply, *Fault) {
+	if r.Action == "DescribeLaunchTemplates" {
+		return c.describeTemplates()
+	}
 	if r.Action != "DescribeInstances" || r.form.Get("Filter.1.Name") != "instance-id" {
 		return unknown(r)
 	}

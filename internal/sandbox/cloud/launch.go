@@ -14,6 +14,7 @@ type ScaleOutOptions struct {
 func (c *Cloud) ScaleOut(i Instance, o ScaleOutOptions) (notifications []Notification) {
 	i.actions, i.onAbandon = map[string]*action{}, o.OnAbandon
 	c.do(func() {
+		i.version = c.templateVersion
 		c.instances[i.ID] = &i
 		notifications = c.beginLaunch(&i, "EC2", o.IntoPool)
 	})

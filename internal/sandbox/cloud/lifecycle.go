@@ -27,6 +27,9 @@ type Group struct {
 	// HealthCheckType and LoadBalancers are only described. Suspended names its suspended processes.
 	HealthCheckType          string
 	LoadBalancers, Suspended []string
+	// CapacityType and Rebalances are only described too, as its DesiredCapacityType and CapacityRebalance.
+	CapacityType string
+	Rebalances   bool
 }
 
 // Hook is a lifecycle hook.

@@ -16,7 +16,9 @@ func (c *Cloud) terminateInGroup(r *request) (reply, *Fault) {
 	if i.lifecycle == "InService" {
 		ever, wanted := c.launches(i.Group)
 		i.destination, i.lifecycle, i.successor = "EC2", "Terminating:Wait", max(ever, wanted)+1
-		c.begin(i, "", Notification{Origin: "AutoScalingGroup"})
+		for _, n := range c.begin(i, "", Notification{Origin: "AutoScalingGroup"}) {
+			go c.OnReplace(n)
+		}
 	}
 	return result(r, struct{}{})
 }

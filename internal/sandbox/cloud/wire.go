@@ -58,6 +58,7 @@ func parse(req *http.Request) (*request, error) {
 	default:
 		r.form, err = url.ParseQuery(string(body))
 		r.Action = r.form.Get("Action")
+		r.Instance = r.form.Get("InstanceId")
 	}
 	if r.Service == "elasticloadbalancing" {
 		r.Service = map[string]string{"2012-06-01": "elb", "2015-12-01": "elbv2"}[r.form.Get("Version")]

@@ -32,7 +32,7 @@ type RollResult struct {
 
 // Table has a heading, a row for each measure, and a column for each roll.
 func (r RollResult) Table() [][]string {
-	return append([][]string{{"", "offramp", "plain drain"}}, rollTable(roll.Demo(roll.Defaults), r.Offramp, r.PlainDrain)...)
+	return append([][]string{{"", "offramp", "plain drain"}}, rollTable(r.Offramp, r.PlainDrain)...)
 }
 
 // Rolls are the demo's two instance refreshes, under way.
@@ -97,7 +97,7 @@ func (r *Rolls) Follow(show func(elapsed time.Duration, e Entry)) (RollResult, e
 }
 
 // rollTable has a row for each measure, and a column for each result.
-func rollTable(o roll.Options, results ...roll.Result) (rows [][]string) {
+func rollTable(results ...roll.Result) (rows [][]string) {
 	add := func(measure string, value func(roll.Result) string) {
 		row := []string{measure}
 		for _, r := range results {
@@ -106,14 +106,8 @@ func rollTable(o roll.Options, results ...roll.Result) (rows [][]string) {
 		rows = append(rows, row)
 	}
 	share := func(part, whole int) string { return fmt.Sprintf("%d of %d", part, whole) }
-	if o.Mode == roll.Tuned {
-		add("Nodes taken before a new one had joined", func(r roll.Result) string { return share(r.Early, r.Replaced) })
-	}
 	add("Fewest Kafka brokers ready, with a PDB", func(r roll.Result) string { return share(r.FewestWithPDB, roll.Members) })
 	add("Fewest etcd members ready, with no PDB", func(r roll.Result) string { return share(r.FewestWithoutPDB, roll.Members) })
-	if o.Primary {
-		add("Primaries stopped without a switchover", func(r roll.Result) string { return strconv.Itoa(r.Failovers) })
-	}
 	add("Jobs finished", func(r roll.Result) string { return share(r.JobsFinished, r.Jobs) })
 	add("Pods forced", func(r roll.Result) string { return strconv.Itoa(r.Forced) })
 	add("Requests dropped", func(r roll.Result) string { return share(r.Dropped, r.Sent) })

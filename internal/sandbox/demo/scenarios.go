@@ -37,7 +37,7 @@ var Scenarios = []Scenario{
 	{"blocked", "a PodDisruptionBudget blocks a drain", setUpBlocked},
 	{"job", "a drain waits for a long job", setUpJob},
 	{"spot", "a Spot warning leaves two minutes", setUpSpot},
-	{"roll", "an instance refresh replaces six nodes", setUpRoll},
+	{"roll", "six outdated nodes wait for offramp roll", setUpRoll},
 }
 
 // FindScenario returns the scenario of that name.
@@ -128,15 +128,16 @@ func setUpSpot(s *Stage) {
 
 func setUpRoll(s *Stage) {
 	o := roll.Options{
-		Mode: roll.Tuned, Nodes: 6, Batch: 3, MaxDrains: 2, SingleReplicas: 1, Primary: true,
-		Join: 10 * time.Second, LaunchTimeout: 2 * time.Minute, Start: 2 * time.Second, Stop: 5 * time.Second,
-		Catchup: 4 * time.Second, Job: 90 * time.Second, Request: 500 * time.Millisecond, Poll: 500 * time.Millisecond, Tick: tickEvery,
+		Mode: roll.ByCommand, Nodes: 6, Batch: 3, SingleReplicas: 1,
+		Join: 3 * time.Second, Warmup: time.Second, Start: 2 * time.Second, Stop: 5 * time.Second,
+		Catchup: 4 * time.Second, Job: 40 * time.Second, Request: 500 * time.Millisecond, Poll: 500 * time.Millisecond, Tick: 5 * time.Second,
 	}
 	r := roll.New(s.World, o)
 	s.Node, s.Event, s.settings = r.Old[0], sandbox.Tick, r.Settings()
-	s.Story = fmt.Sprintf("An instance refresh replaces %d nodes under traffic, %d at a time. They run Kafka under a PodDisruptionBudget, etcd with none, "+
-		"a Postgres primary behind a gate, a single replica and jobs of %s.", o.Nodes, o.Batch, text.Duration(o.Job))
-	s.Try = []string{"offramp status --watch", "kubectl get nodes --watch", "offramp report --all --html roll.html"}
+	s.metrics = &r.Alarms
+	s.Story = fmt.Sprintf("The launch template of %s has a new version, so its %d nodes are outdated. They serve traffic, and run Kafka under a "+
+		"PodDisruptionBudget, etcd with none, and a single replica. Jobs of %s start with the roll.", sandbox.Group, o.Nodes, text.Duration(o.Job))
+	s.Try = []string{"offramp plan --group " + sandbox.Group, "offramp roll " + sandbox.Group + " --batch 50", "offramp report --all --html roll.html"}
 	s.play = func(ctx context.Context) {
 		result, err := r.Run(ctx, s.invoke)
 		if ctx.Err() != nil {
@@ -145,7 +146,7 @@ func setUpRoll(s *Stage) {
 		if err != nil {
 			s.note(ctx, err.Error())
 		}
-		s.note(ctx, "The instance refresh is over:", text.Table(rollTable(o, result), 0)...)
+		s.note(ctx, "The instance refresh is over:", text.Table(rollTable(result), 0)...)
 		s.tick(ctx)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"html"
+	"io"
 	"log/slog"
 	"strings"
 	"sync"
@@ -34,6 +35,7 @@ type Stage struct {
 	// settings are the function's, and play is what happens once the stage is set.
 	settings []string
 	play     func(context.Context)
+	metrics  io.Writer
 
 	invoke   func(context.Context, []byte) ([]byte, error)
 	receiver *sandbox.Receiver
@@ -58,7 +60,7 @@ func NewStage(ctx context.Context, scenario Scenario, fail func(error)) *Stage {
 	scenario.setUp(s)
 	s.setUp = len(s.Journal.Since(0))
 	s.settings = append(s.settings, "WEBHOOK_SECRET="+sandbox.WebhookSecret, "WEBHOOK_EVENTS=all")
-	s.invoke = s.Deploy(sandbox.Process{Settings: s.settings, Log: slog.New(slog.DiscardHandler)})
+	s.invoke = s.Deploy(sandbox.Process{Settings: s.settings, Metrics: s.metrics, Log: slog.New(slog.DiscardHandler)})
 	return s
 }
 
@@ -76,7 +78,7 @@ func (s *Stage) Play(ctx context.Context, show func(Entry)) {
 			show(note)
 		case <-poll.C:
 			for _, f := range s.Journal.Since(facts) {
-				if facts++; f.Kind != journal.Heartbeat && f.Kind != journal.ReadyPods {
+				if facts++; f.Kind != journal.Heartbeat && f.Kind != journal.ReadyPods && f.Kind != journal.HealthyTargets {
 					show(entryOf(f))
 				}
 			}

@@ -35,6 +35,9 @@ func New(w *sandbox.World, o Options) *Roll {
 	r := &Roll{world: w, options: o, database: &database{world: w, options: o}}
 	switch o.Mode {
 	case Defaults:
+	case ByCommand:
+		r.started = make(chan cloud.RefreshSpec, 1)
+		w.Cloud.OnRefresh = func(spec cloud.RefreshSpec) { r.started <- spec }
 	case Tuned:
 		w.Cloud.PutGroup(sandbox.WithLaunchHook(sandbox.DefaultGroup()))
 	case PlainDrain:
@@ -70,6 +73,10 @@ func New(w *sandbox.World, o Options) *Roll {
 		adding.Go(func() { r.apps[1+i] = r.addApp("api-"+strconv.Itoa(i+1), 1) })
 	}
 	adding.Wait()
+	w.Cloud.PublishTemplate()
+	if o.BrokerStaysDown {
+		w.SetFutureHealth(quorumWithPDB, sandbox.Unready)
+	}
 	return r
 }
 
@@ -80,7 +87,7 @@ func (r *Roll) nodeSpec() sandbox.NodeSpec {
 func (r *Roll) launch(number int) sandbox.Launch {
 	o := r.options
 	l := sandbox.Launch{NodeSpec: r.nodeSpec(), Joins: o.Join, Ready: o.Start, Taint: startupTaint, Untainted: o.Start}
-	l.NeverJoined = number+1 == o.NeverJoins
+	l.NeverJoined = o.BadImage || o.NeverJoins > 0 && number+1 == o.NeverJoins
 	return l
 }
 
@@ -97,19 +104,19 @@ func (r *Roll) addApp(name string, replicas int) app {
 }
 
 // startJobs starts the long job, and those with no annotation, whose names it returns.
-func (r *Roll) startJobs() (names []string) {
+func (r *Roll) startJobs(old []*sandbox.Node) (names []string) {
 	o := r.options
-	for i := 0; i < o.Nodes; i += o.Batch {
+	for i := 0; i < len(old); i += o.Batch {
 		name := "export-" + strconv.Itoa(len(names)+1)
 		names = append(names, name)
-		r.Old[i].AddPods(sandbox.Pod{Name: name, Owner: "Job", RunsFor: o.Job})
+		old[i].AddPods(sandbox.Pod{Name: name, Owner: "Job", RunsFor: o.Job})
 	}
-	if o.LongJob > 0 {
+	if o.LongJob > 0 && len(old) > 0 {
 		pod := sandbox.Pod{Name: longJob, Owner: "Job", RunsFor: o.LongJob}
 		if o.Mode == Tuned {
 			pod.Annotations = map[string]string{"offramp/wait-for-completion": "true"}
 		}
-		r.Old[0].AddPods(pod)
+		old[0].AddPods(pod)
 	}
 	return names
 }
@@ -117,6 +124,9 @@ func (r *Roll) startJobs() (names []string) {
 // Settings are those that the function needs besides the world's.
 func (r *Roll) Settings() []string {
 	o := r.options
+	if o.Mode == ByCommand { // the template's defaults
+		return []string{"LAUNCH_HOOK_NAME=" + sandbox.LaunchHook, sandbox.RefreshAlarmsSetting()}
+	}
 	if o.Mode != Tuned {
 		return nil
 	}

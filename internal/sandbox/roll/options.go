@@ -12,6 +12,8 @@ const (
 	Tuned
 	// PlainDrain cordons and evicts as kubectl does, without offramp.
 	PlainDrain
+	// ByCommand is Defaults, but waits for `offramp roll` to start the refresh, which then has its own batch and alarms.
+	ByCommand
 )
 
 // Options are the sizes and times of a roll.
@@ -25,6 +27,10 @@ type Options struct {
 	Primary bool
 	// NeverJoins says which of the new instances, counted from 1, never joins the cluster. Zero is none.
 	NeverJoins int
+	// BadImage means that none of them joins, and BrokerStaysDown that no member of the quorum with a PDB is ready again once it has moved.
+	BadImage, BrokerStaysDown bool
+	// Warmup, if set, takes the place of the one that the refresh was started with.
+	Warmup time.Duration
 
 	// MaxDrains and LaunchTimeout are the settings of those names, in a tuned roll.
 	MaxDrains     int

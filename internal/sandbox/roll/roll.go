@@ -3,11 +3,13 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,6 +45,9 @@ type Result struct {
 	Jobs            int  `json:"jobs"`
 	JobsFinished    int  `json:"jobs_finished"`
 	LongJobFinished bool `json:"long_job_finished"`
+	// Moves counts the times that one of the workloads' Pods was bound to a node.
+	Pods  int `json:"pods"`
+	Moves int `json:"moves"`
 	// Forced counts the pods that offramp deleted.
 	Forced  int `json:"forced"`
 	Sent    int `json:"requests_sent"`
@@ -53,7 +58,10 @@ type Result struct {
 type Roll struct {
 	// Old are the nodes that will be replaced, in order.
 	Old []*sandbox.Node
+	// Alarms must get the function's metrics, for a roll by command.
+	Alarms sandbox.Alarms
 
+	started  chan cloud.RefreshSpec
 	world    *sandbox.World
 	options  Options
 	apps     []app
@@ -68,8 +76,11 @@ func (r *Roll) Run(ctx context.Context, invoke func(ctx context.Context, event [
 		invoke = r.drainPlainly
 	}
 	f := &function{ctx: ctx, invoke: invoke}
-	jobs := r.startJobs()
-	began := time.Now()
+	w.Cloud.OnReplace = func(n cloud.Notification) {
+		f.send(sandbox.EventBridge(n))
+		_, event := w.ScaleOut(r.launch(-1))
+		f.send(event)
+	}
 	rolling, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
@@ -101,8 +112,17 @@ func (r *Roll) Run(ctx context.Context, invoke func(ctx context.Context, event [
 		every(o.Poll, func() { r.database.reconcile(rolling) })
 	}
 
-	launched, err := w.Refresh(ctx, sandbox.Refresh{Old: r.Old, Batch: o.Batch, Warmup: o.Start, Poll: o.Poll, Launch: r.launch, Deliver: f.send})
-	for err == nil && r.terminated(r.Old) < len(r.Old) && ctx.Err() == nil {
+	refresh := sandbox.Refresh{Old: r.Old, Batch: o.Batch, Warmup: o.Start, Poll: o.Poll, Launch: r.launch, Deliver: f.send}
+	if o.Mode == ByCommand {
+		r.awaitCommand(ctx, &refresh)
+	}
+	jobs := r.startJobs(refresh.Old)
+	began, pods := time.Now(), r.bindings()
+	launched, err := w.Refresh(ctx, refresh)
+	if errors.Is(err, sandbox.ErrAlarm) {
+		retry.Sleep(ctx, 3*o.Tick)
+	}
+	for err == nil && r.terminated(refresh.Old) < len(refresh.Old) && ctx.Err() == nil {
 		retry.Sleep(ctx, o.Poll)
 	}
 	took := time.Since(began)
@@ -122,10 +142,36 @@ func (r *Roll) Run(ctx context.Context, invoke func(ctx context.Context, event [
 		Jobs:             len(jobs),
 		JobsFinished:     r.finished(jobs...),
 		LongJobFinished:  r.finished(longJob) > 0,
+		Pods:             pods,
+		Moves:            r.bindings() - pods,
 		Forced:           len(w.Journal.Find(journal.Deleted, "")),
 		Sent:             int(sent.Load()),
 		Dropped:          int(dropped.Load()),
 	}, errors.Join(err, f.wait(), ctx.Err())
+}
+
+// awaitCommand gives the refresh what it has been started with.
+func (r *Roll) awaitCommand(ctx context.Context, refresh *sandbox.Refresh) {
+	select {
+	case spec := <-r.started:
+		refresh.Old = slices.DeleteFunc(slices.Clone(r.Old), func(n *sandbox.Node) bool { return !slices.Contains(spec.Old, n.Instance) })
+		refresh.Batch = spec.Batch
+		refresh.Warmup = cmp.Or(r.options.Warmup, spec.Warmup)
+		refresh.Alarm = func() string { return r.Alarms.Raised(spec.Alarms) }
+		refresh.Started = true
+	case <-ctx.Done():
+		refresh.Old = nil
+	}
+}
+
+// bindings counts how often the pods of the Deployments and StatefulSets have been bound to a node.
+func (r *Roll) bindings() (count int) {
+	for _, f := range r.world.Journal.Find(journal.PodBound, "") {
+		if app, _, _ := strings.Cut(f.Subject, "-"); slices.Contains([]string{"web", "api", quorumWithPDB, quorumWithoutPDB, databaseApp}, app) {
+			count++
+		}
+	}
+	return count
 }
 
 // drainPlainly takes the function's place. It drains the node that an event names, and does nothing for a tick.
@@ -179,7 +225,11 @@ type function struct {
 	err     error
 }
 
+// send does nothing for a nil event, which is that of a launch with no hook.
 func (f *function) send(event []byte) {
+	if event == nil {
+		return
+	}
 	f.running.Go(func() {
 		if _, err := f.invoke(f.ctx, event); err != nil {
 			f.mu.Lock()

@@ -150,7 +150,8 @@ func TestASpotWarningIsToldOfBeforeAPodIsForced(t *testing.T) {
 
 func TestARollDoesNoHarm(t *testing.T) {
 	term := start(t, "roll")
-	term.awaitSandbox(`(?s)refresh is over.*Primaries stopped without a switchover +0.*Jobs finished +2 of 2.*Pods forced +0`)
+	assert.Contains(t, term.run("offramp", "roll", "demo-workers", "--batch", "50", "--yes"), "Replaced 6 instances, with no harm")
+	term.awaitSandbox(`(?s)refresh is over.*Jobs finished +2 of 2.*Pods forced +0`)
 	term.awaitOutput(`6 departures`, "offramp", "history")
 	assert.Contains(t, term.run("offramp", "report", "--all"), "6 departures")
 }

@@ -1,0 +1,46 @@
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/offramp/offramp/internal/departure"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/refresh"
+	"github.com/offramp/offramp/internal/report"
+)
+
+// bootTime is how long a plan takes a new instance to need for its Node to be ready.
+const bootTime = 3 * time.Minute
+
+// PlanGroup tells what a refresh of the group with these options would do.
+func (o Operator) PlanGroup(ctx context.Context, name string, options refresh.Options) (report.GroupPlan, error) {
+	plan := report.GroupPlan{Version: report.Version, Group: name, Instances: []report.PlannedInstance{}, Workloads: []report.PlannedWorkload{}}
+	g, err := o.Clients.Hooks.Group(ctx, name)
+	if err != nil {
+		return plan, err
+	}
+	if g == nil || !g.Tags.Name(o.Settings.ClusterName) {
+		return plan, fmt.Errorf("the cluster %s has no Auto Scaling group %q", o.Settings.ClusterName, name)
+	}
+	instances, err := options.Planned().Outdated(ctx, o.Clients.Hooks.API, o.Clients.EC2, name)
+	if err != nil || len(instances) == 0 {
+		return plan, err
+	}
+	r := record.New(hook.Action{Instance: instances[0], Group: name, Hook: o.Settings.HookName}, o.Settings, *g)
+	// One node stands for all in its load balancers.
+	sample, sampleErr := departure.Plan(ctx, o.Shared, r)
+	var delay int
+	for _, b := range sample.Balancers {
+		delay = max(delay, b.DelaySeconds)
+	}
+	slowest, err := departure.PlanAll(ctx, o.Shared, r, instances, &plan)
+
+	perBatch := max(1, len(g.InState(hook.InService))*options.Batch/100)
+	batches := (len(instances) + perBatch - 1) / perBatch
+	plan.EstimateSeconds = batches*(int((bootTime+refresh.Warmup).Seconds())+delay) + int(slowest.Seconds())
+	return plan, errors.Join(sampleErr, err)
+}

@@ -1,0 +1,123 @@
+package scenario
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+func TestANewNodeIsJudgedBesideItsGroupsOthers(t *testing.T) {
+	tainted := func(key string) sandbox.NodeSpec {
+		return sandbox.NodeSpec{Edit: func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{{Key: key, Effect: corev1.TaintEffectNoSchedule}} }}
+	}
+	withGPUs := func(instanceType, gpus string) sandbox.NodeSpec {
+		return sandbox.NodeSpec{Edit: func(n *corev1.Node) {
+			n.Labels[corev1.LabelInstanceTypeStable] = instanceType
+			n.Status.Allocatable["nvidia.com/gpu"] = resource.MustParse(gpus)
+		}}
+	}
+	var plain sandbox.NodeSpec
+	noNode := sandbox.NodeSpec{NeverJoined: true}
+	anonymous := sandbox.NodeSpec{ProviderID: func(*sandbox.Node) string { return "" }}
+	for name, tc := range map[string]struct {
+		peers, fresh sandbox.NodeSpec
+		// fault is empty if the instance is let in.
+		fault string
+	}{
+		"they have the same start-up taint": {tainted(ciliumTaint), tainted(ciliumTaint), ""},
+		"they have the same other taint":    {tainted("dedicated"), tainted("dedicated"), ""},
+		"they lack its taint":               {plain, tainted("setting-up"), "still has the taint setting-up"},
+		"they are not cordoned":             {plain, sandbox.NodeSpec{Edit: func(n *corev1.Node) { n.Spec.Unschedulable = true }}, "unschedulable"},
+		"they offer GPUs":                   {withGPUs("g6", "1"), withGPUs("g6", "0"), "does not offer nvidia.com/gpu"},
+		"so does it":                        {withGPUs("g6", "4"), withGPUs("g6", "1"), ""},
+		"it is of another type":             {withGPUs("g6", "1"), withGPUs("m7i", "0"), ""},
+		"they make no Nodes":                {noNode, noNode, ""},
+		"they do":                           {plain, noNode, "no Node has"},
+		"theirs name no instance":           {anonymous, noNode, "no Node has"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.withLaunchHook(nil)
+				s.AddNode(tc.peers)
+				s.AddNode(tc.peers)
+				s.AddNode()
+
+				node := s.scaleOut(sandbox.Launch{NodeSpec: tc.fresh})
+				s.invocations.Wait()
+
+				if tc.fault == "" {
+					s.launchEnded(node, "CONTINUE", settling, noticing)
+					return
+				}
+				s.launchEnded(node, "ABANDON", 10*minute, noticing)
+				assert.Regexp(t, "launch timed out.*"+tc.fault, s.log.String())
+			})
+		})
+	}
+}
+
+func TestADaemonSetThatFailsOnTheOtherNodesTooHoldsNoLaunch(t *testing.T) {
+	for name, onOthers := range map[string]sandbox.Health{"it fails there": sandbox.CrashLoopBackOff, "it works there": sandbox.Healthy} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(_ *testing.T, s *stage) {
+				s.withLaunchHook(nil)
+				s.addNodes(3)
+				s.SetFutureHealth("logs", onOthers)
+				s.AddDaemonSet(sandbox.Pod{Name: "logs"})
+				time.Sleep(minute)
+				s.SetFutureHealth("logs", sandbox.CrashLoopBackOff)
+
+				node := s.scaleOut(sandbox.Launch{})
+				s.invocations.Wait()
+
+				if onOthers == sandbox.Healthy {
+					s.launchEnded(node, "ABANDON", 10*minute, noticing)
+				} else {
+					s.launchEnded(node, "CONTINUE", settling, noticing)
+				}
+			})
+		})
+	}
+}
+
+func TestALaunchThatTimesOutIsToldOfAndLetsNoPodDieUndrained(t *testing.T) {
+	for name, hasPod := range map[string]bool{"its Node runs a pod": true, "it runs none": false} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.withLaunchHook(nil)
+				receiver := s.AddReceiver()
+				s.set("WEBHOOK_SECRET="+sandbox.WebhookSecret, "WEBHOOK_FORMAT=json")
+				s.AddDaemonSet(sandbox.Pod{Name: "logs", Start: sandbox.Never})
+				node := s.scaleOut(sandbox.Launch{})
+				time.Sleep(minute)
+				if hasPod {
+					node.AddPods(sandbox.Pod{Name: "web"})
+				}
+				s.invocations.Wait()
+
+				s.launchEnded(node, map[bool]string{true: "CONTINUE", false: "ABANDON"}[hasPod], 10*minute, noticing)
+				assert.Equal(t, !hasPod, node.Get().Spec.Unschedulable, "no pod comes to a node that is abandoned")
+				require.NotEmpty(t, receiver.Deliveries())
+				assert.Regexp(t, `"event":"launch-timed-out".*"trouble":true.*shop/logs-`, string(receiver.Deliveries()[0].Body))
+			})
+		})
+	}
+}
+
+func TestABastionIsNotHeld(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		s.withLaunchHook(func(g *cloud.Group) { g.Tags["k8s.io/role/bastion"] = "1" })
+		node := s.scaleOut(neverJoins)
+		s.invocations.Wait()
+		s.launchEnded(node, "CONTINUE", 0, second)
+		s.never(journal.Terminated, "")
+	})
+}
