@@ -40,6 +40,7 @@ type fleet struct {
 	d deployment
 	// result waits for the refresh to be over.
 	result func() roll.Result
+	invoke func(context.Context, []byte) ([]byte, error)
 
 	mu sync.Mutex
 	// calls are the operator's to Auto Scaling.
@@ -61,10 +62,10 @@ func withFleet(t *testing.T, nodes int, edit func(*roll.Options), test func(*tes
 		f := &fleet{t: t, World: sandbox.New(ctx, sandbox.Options{Fail: func(err error) { t.Error(err) }})}
 		f.Cloud.Enforce(template, nil)
 		f.Roll = roll.New(f.World, o)
-		invoke := f.Deploy(sandbox.Process{Settings: f.Roll.Settings(), Metrics: &f.Alarms, Log: slog.New(slog.DiscardHandler)})
+		f.invoke = f.Deploy(sandbox.Process{Settings: f.Roll.Settings(), Metrics: &f.Alarms, Log: slog.New(slog.DiscardHandler)})
 		results := make(chan roll.Result, 1)
 		go func() {
-			result, _ := f.Run(ctx, invoke) // the command says how it has ended
+			result, _ := f.Run(ctx, f.invoke) // the command says how it has ended
 			results <- result
 		}()
 		f.result = sync.OnceValue(func() roll.Result { return <-results })
@@ -115,6 +116,14 @@ func (f *fleet) roll(ctx context.Context, o rollOptions, target, input string) (
 	}
 	f.t.Log(text.String())
 	return text.String(), code
+}
+
+// tickFor keeps the schedule going, whose ticks otherwise end with the refresh.
+func (f *fleet) tickFor(d time.Duration) {
+	for range d / time.Minute {
+		go func() { _, _ = f.invoke(f.t.Context(), sandbox.Tick) }() // the test's end cuts the last one short
+		time.Sleep(time.Minute)
+	}
 }
 
 func (f *fleet) changedNothing() {
@@ -176,7 +185,7 @@ func TestRollStopsWithTheQuorumWholeAndSaysWhy(t *testing.T) {
 
 				assert.Equal(t, exitFindings, code)
 				assert.Regexp(t, `(?s)Trouble: the instance refresh has stopped, as Failed.*`+tc.why, out)
-				time.Sleep(20 * time.Minute)
+				f.tickFor(20 * time.Minute)
 				assert.Equal(t, tc.fewest, f.Journal.FewestReady("kafka", roll.Members))
 				assert.GreaterOrEqual(t, f.Journal.FewestReady("etcd", roll.Members), 2)
 				assert.Empty(t, f.Journal.Find(journal.Deleted, ""))

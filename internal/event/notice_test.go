@@ -68,7 +68,7 @@ func TestTheFormsOfAScheduledChange(t *testing.T) {
 		want     []notice.Notice
 	}{
 		"no end":           {`"endTime"`, `"other"`, []notice.Notice{retirement(noticed, march(17, 6, 0))}},
-		"a one-digit day":  {"Mon, 16 Mar 2026 08", "Sat, 7 Mar 2026 08", []notice.Notice{retirement(noticed, march(7, 8, 0))}},
+		"a one-digit day":  {"Mon, 16 Mar 2026 08", "Tue, 7 Apr 2026 08", []notice.Notice{retirement(noticed, march(31+7, 8, 0))}},
 		"RFC 3339":         {"Mon, 16 Mar 2026 08:00:00 GMT", "2026-03-16T08:00:00Z", []notice.Notice{retirement(noticed, ends)}},
 		"closed":           {"upcoming", "closed", []notice.Notice{retirement(noticed, sent)}},
 		"another service":  {`"EC2"`, `"RDS"`, nil},

@@ -23,11 +23,6 @@ func isTaintedOutdated(n *sandbox.Node) bool {
 	return slices.Contains(n.Get().Spec.Taints, outdatedTaint)
 }
 
-func (s *stage) tick() {
-	_, err := s.invoke(sandbox.Tick)
-	require.NoError(s.t, err)
-}
-
 // With -control-plane, the scheduler is the real one.
 func TestPodsMoveToNewNodesWhileARefreshIsUnderWay(t *testing.T) {
 	for name, refreshing := range map[string]bool{"in a refresh": true, "outside one": false} {
