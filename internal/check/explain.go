@@ -14,7 +14,7 @@ import (
 )
 
 // canary is the fix for a right that no call can test without effect.
-const canary = "Terminate one instance as a canary, and read its report."
+const canary = "Replace one instance to see it work: offramp roll NODE"
 
 // failure turns the error of a call to AWS into a finding whose fix fits the cause.
 func (c *checker) failure(err error) []Finding {

@@ -33,7 +33,7 @@ func (c *checker) webhook(ctx context.Context) []Finding {
 		detail += ", and its host takes a connection"
 	}
 	return append(one(OK, detail, ""),
-		one(Untested, "whether the webhook accepts a message can't be tried without sending one", "Set WEBHOOK_EVENTS to all, and terminate one instance as a canary.")...)
+		one(Untested, "whether the webhook accepts a message can't be tried without sending one", "Set WEBHOOK_EVENTS to all, and replace one instance: offramp roll NODE")...)
 }
 
 func (c *checker) bus(ctx context.Context) []Finding {

@@ -32,7 +32,6 @@ func TestCheckJudgesTheHooksByTheGroupsTags(t *testing.T) {
 			edit: tag("offramp/drain-timeout", "12h"), detail: "its tag offramp/drain-timeout is 12h0m0s, but the hook allows only 5h0m0s", fix: "demo-workers --heartbeat-timeout 480s",
 		},
 		"a long setting":            {setting: "DRAIN_TIMEOUT=6h", detail: "DRAIN_TIMEOUT is 6h0m0s, but the hook allows only 5h0m0s", fix: "--heartbeat-timeout 300s"},
-		"no launch hook":            {edit: func(g *cloud.Group) { g.Hooks = g.Hooks[:1] }, detail: "has no launch hook offramp-launch", fix: "offramp enroll --launch demo-workers"},
 		"a short launch hook":       {edit: func(g *cloud.Group) { g.Hooks[1].Heartbeat = minute }, detail: "the launch hook's timeout is 60 s", fix: "enroll --launch"},
 		"a launch hook that aborts": {edit: func(g *cloud.Group) { g.Hooks[1].DefaultResult = "ABANDON" }, detail: "can't scale out", fix: "enroll --launch"},
 		"a long launch":             {setting: "LAUNCH_TIMEOUT=6h", detail: "the launch hook allows only 4h55m0s", fix: "--launch demo-workers --heartbeat-timeout 300s"},

@@ -29,10 +29,12 @@ func TestTheRoleHasNoActionThatNothingUses(t *testing.T) {
 	t.Parallel()
 	// Lambda itself uses these, for the log and for events that failed.
 	used := []string{"logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage"}
-	for _, story := range []func(*stage){behindBothKindsOfBalancer, throughAnotherRole, behindGates, withBothDestinations, replacedOnANotice, foundWithoutItsEvent} {
+	for _, run := range []func(*stage){
+		behindBothKindsOfBalancer, throughAnotherRole, behindGates, withBothDestinations, replacedOnANotice, foundWithoutItsEvent, duringARefresh,
+	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newStage(t, sandbox.Options{})
-			story(s)
+			run(s)
 			used = append(used, s.Cloud.Used()...)
 		})
 	}
@@ -58,6 +60,15 @@ func replacedOnANotice(s *stage) {
 	node := s.AddNode()
 	s.deliver(node.Rebalance())
 	assert.Len(s.t, s.Journal.Find(journal.Replaced, node.Instance), 1)
+}
+
+func duringARefresh(s *stage) {
+	old := s.AddNode()
+	s.Cloud.PublishTemplate()
+	s.AddNode()
+	s.Cloud.BeginRefresh(cloud.RefreshSpec{Group: sandbox.Group, SkipMatching: true})
+	s.tick()
+	assert.True(s.t, isTaintedOutdated(old))
 }
 
 func foundWithoutItsEvent(s *stage) {
