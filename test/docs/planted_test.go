@@ -40,7 +40,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 		"route-purge's flag":    {wrongNames, "ssmdoc/route-purge/flags.go", `"table"`, `"tables"`, "docs/route-purge.md omits the flag --tables"},
 		"a variable":            {wrongNames, "cmd/offramp/globals.go", `"OFFRAMP_STACK"`, `"OFFRAMP_STACKS"`, "docs/command.md omits the variable OFFRAMP_STACKS"},
 		"the module's variable": {wrongNames, "terraform/new.tf", "", `variable "novelty" {}`, "terraform/README.md omits the variable or output novelty"},
-		"a flag that has gone":  {wrongNames, "docs/rolling.md", "offramp status --watch", "offramp status --follow", "docs/rolling.md has --follow, which the source lacks"},
+		"a flag that has gone":  {wrongNames, "docs/rolling.md", "offramp plan --group", "offramp plan --follow", "docs/rolling.md has --follow, which the source lacks"},
 		"a misspelt annotation": {wrongNames, "docs/workloads.md", "  offramp/drain-timeout:", "  offramp/timeout:", "docs/workloads.md has offramp/timeout, which the source lacks"},
 	} {
 		t.Run(fault, func(t *testing.T) {
