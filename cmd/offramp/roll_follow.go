@@ -52,6 +52,7 @@ type follower struct {
 	// held has the launches as they were last seen, and timedOut why others have ended.
 	held     map[string]record.Record
 	timedOut []string
+	heldAt   time.Time
 }
 
 func (r roller) newFollower(began time.Time, covers func(record.Record) bool) *follower {
@@ -93,6 +94,7 @@ func (f *follower) follow(isOver func(context.Context) (bool, error)) error {
 
 // read reads the history only when a departure has ended, and at last.
 func (f *follower) read(ctx context.Context, last bool) error {
+	now := time.Now()
 	active, err := f.bucket.Underway(ctx, record.KindTerminate, record.KindLaunch)
 	if err != nil {
 		return err
@@ -116,6 +118,7 @@ func (f *follower) read(ctx context.Context, last bool) error {
 		}
 	}
 	f.held = held
+	f.heldAt = now
 	if last || slices.ContainsFunc(f.departing, func(was record.Record) bool { return !hasInstance(departing, was.Action.Instance) }) {
 		history, err := f.bucket.History(ctx, f.began.Add(-clockMargin), "")
 		if err != nil {
@@ -135,9 +138,10 @@ func hasInstance(records []record.Record, id string) bool {
 	return slices.ContainsFunc(records, func(r record.Record) bool { return r.Action.Instance == id })
 }
 
-// launchEnded goes by the deadline, since a launch leaves no history.
+// launchEnded goes by the deadline, since a launch leaves no history. One that was last seen long before that,
+// as by a laptop that was then closed, may have ended well.
 func (f *follower) launchEnded(r record.Record) {
-	if r.Launch.Reason == "" || time.Now().Before(r.Launch.Deadline) {
+	if r.Launch.Reason == "" || time.Now().Before(r.Launch.Deadline) || r.Launch.Deadline.Sub(f.heldAt) > clockMargin {
 		f.say(r.Action.Instance, "is no longer held")
 		return
 	}
@@ -187,9 +191,9 @@ func (r roller) followRefresh(group string, current refresh.Refresh) error {
 		if !current.Successful() {
 			return true, nil
 		}
-		// The last instances may have no record yet.
+		// The last instances may have no record yet. Auto Scaling drains the group's own load balancers before the hook.
 		g, err := r.hooks().Group(ctx, group)
-		leaving := g != nil && len(r.hooks().Waiting(*g)) > len(f.departing)
+		leaving := g != nil && len(r.hooks().Waiting(*g))+len(g.InState("Terminating")) > len(f.departing)
 		return !leaving && !slices.ContainsFunc(f.departing, func(r record.Record) bool { return stalled(r) == "" }), err
 	})
 	if err != nil {

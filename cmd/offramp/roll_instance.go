@@ -34,8 +34,11 @@ func (r roller) rollInstance(groups []hook.Group, target string) error {
 			return err
 		}
 	} else {
+		if !isLeaving(g.States[id]) {
+			return fmt.Errorf("%s is not in service, but %s, so it is not replaced", id, g.States[id])
+		}
 		_ = printText(r.out, fmt.Sprintf("%s: %s is not in service, but %s.", r.heading(), id, g.States[id]))
-		if r.dryRun || !isLeaving(g.States[id]) {
+		if r.dryRun {
 			return nil
 		}
 		began = began.Add(-2 * day) // no hook holds longer

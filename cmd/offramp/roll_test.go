@@ -17,6 +17,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/spf13/cobra"
 	"github.com/stretchr/testify/assert"
@@ -339,4 +340,74 @@ func TestStatusShowsLaunchesAndNotices(t *testing.T) {
 
 	shows(t, w, noticed.Instance+" is cordoned, for a rebalance recommendation", "status")
 	assert.Regexp(t, launched.Instance+", until .* at most: the Node is not Ready", shows(t, w, "not Ready", "status"))
+}
+
+// dozer is a terminal on a laptop that is closed once, when a line matches.
+type dozer struct {
+	at     *regexp.Regexp
+	closed bool
+}
+
+func (d *dozer) Write(line []byte) (int, error) {
+	if !d.closed && d.at.Match(line) {
+		d.closed = true
+		time.Sleep(20 * time.Minute)
+	}
+	return len(line), nil
+}
+
+func TestRollDoesNotTakeALaunchThatEndedUnseenToHaveTimedOut(t *testing.T) {
+	withFleet(t, 3, nil, func(t *testing.T, f *fleet) {
+		terminal := &dozer{at: regexp.MustCompile("held: (no|the) Node")}
+		cmd := &cobra.Command{}
+		cmd.SetContext(t.Context())
+		cmd.SetOut(terminal)
+
+		assert.NoError(t, yes.run(cmd, f.d, sandbox.Group, false))
+		assert.True(t, terminal.closed)
+	})
+}
+
+// deregistering shows one instance in service as Terminating for a while, as when its group's load balancers drain it before the hook.
+type deregistering struct {
+	aws.HTTPClient
+	until time.Time
+}
+
+func (d deregistering) Do(req *http.Request) (*http.Response, error) {
+	response, err := d.HTTPClient.Do(req)
+	if err != nil || cloud.SignedFor(req) != "autoscaling" || time.Now().After(d.until) {
+		return response, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	edited := *response
+	edited.Body = io.NopCloser(bytes.NewReader(bytes.Replace(body, []byte(">InService<"), []byte(">Terminating<"), 1)))
+	return &edited, err
+}
+
+func TestRollWaitsForAnInstanceThatHasYetToReachTheHook(t *testing.T) {
+	withFleet(t, 3, nil, func(t *testing.T, f *fleet) {
+		until := time.Now().Add(5 * time.Minute)
+		f.d.aws.HTTPClient = deregistering{f.d.aws.HTTPClient, until}
+		f.Cloud.BeginRefresh(cloud.RefreshSpec{Group: sandbox.Group})
+		time.AfterFunc(time.Minute, func() { f.Cloud.EndRefresh(sandbox.Group, "Successful", "") })
+
+		f.roll(t.Context(), yes, sandbox.Group, "")
+
+		assert.WithinRange(t, time.Now(), until, until.Add(time.Minute))
+	})
+}
+
+func TestRollOfAnInstanceThatIsNotInServiceFails(t *testing.T) {
+	withFleet(t, 3, nil, func(t *testing.T, f *fleet) {
+		f.Cloud.PutGroup(sandbox.WithLaunchHook(sandbox.DefaultGroup()))
+		launching, _ := f.ScaleOut(sandbox.Launch{Ready: sandbox.Never})
+		time.Sleep(time.Second)
+
+		out, code := f.roll(t.Context(), yes, launching.Instance, "")
+
+		assert.Equal(t, exitFailure, code)
+		assert.Contains(t, out, "Pending:Wait")
+	})
 }
