@@ -36,3 +36,16 @@ func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	_, err = n.Unmark(ctx)
 	return o, err
 }
+
+// uncordon takes off the cordon that spareItsPods may have left when it failed. The instance is put in service even if this fails too.
+func (l *Launch) uncordon(ctx context.Context, o Outcome) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	n, err := l.Nodes.Find(ctx, node.Lookup{Instance: o.Instance, LikelyName: o.Node, ByAddress: true})
+	if n != nil {
+		_, err = n.Unmark(ctx)
+	}
+	if err != nil {
+		l.Cluster.log.Warn("could not make sure that a new node is not cordoned", "instance", o.Instance, "node", o.Node, "error", err)
+	}
+}

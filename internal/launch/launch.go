@@ -152,6 +152,9 @@ func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outc
 			return nil, again
 		}
 	}
+	if o.Cause == Unknown && o.Node != "" {
+		l.uncordon(ctx, o)
+	}
 	return l.complete(ctx, r, o), again
 }
 

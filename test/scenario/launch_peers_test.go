@@ -1,15 +1,18 @@
 package scenario
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
@@ -119,5 +122,31 @@ func TestABastionIsNotHeld(t *testing.T) {
 		s.invocations.Wait()
 		s.launchEnded(node, "CONTINUE", 0, second)
 		s.never(journal.Terminated, "")
+	})
+}
+
+func TestALaunchThatIsLetInAfterAllDoesNotStayCordoned(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.withLaunchHook(nil)
+		s.AddNode()
+		s.AddDaemonSet(sandbox.Pod{Name: "logs"})
+		time.Sleep(minute)
+		s.SetFutureHealth("logs", sandbox.CrashLoopBackOff)
+		node := s.scaleOut(sandbox.Launch{})
+		var cordoned atomic.Bool
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource == "nodes" && c.Verb == "patch" {
+				cordoned.Store(true)
+			}
+			if c.Resource == "pods" && c.Verb == "list" && cordoned.Load() {
+				return apierrors.NewServiceUnavailable("etcd is down")
+			}
+			return nil
+		})
+
+		s.tickFor(40 * minute)
+
+		require.Equal(t, "InService", s.Cloud.State(node.Instance))
+		assert.False(t, node.Get().Spec.Unschedulable)
 	})
 }
