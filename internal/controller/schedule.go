@@ -65,7 +65,7 @@ func scheduleNotices(records []record.Record, mostReplacements int, now time.Tim
 		if e == nil {
 			continue
 		}
-		if e.IsQueued() {
+		if e.IsQueued() && !r.SetAside && r.Phase() != record.PhaseAdmit {
 			queued = append(queued, i)
 		}
 		if e.Replacement != "" && e.Replacement != notice.Queued {

@@ -62,6 +62,11 @@ func noticed(instance string, replacement notice.Progress, hours ...time.Duratio
 	return record.NewNotices(instance, entry)
 }
 
+func crashing(r record.Record) record.Record {
+	setAside(&r)
+	return r
+}
+
 func TestSchedule(t *testing.T) {
 	type records = []record.Record
 	for name, tc := range map[string]struct {
@@ -163,6 +168,11 @@ func TestSchedule(t *testing.T) {
 			},
 			limits: limits{replacements: 4},
 			want:   []string{"e"},
+		},
+		"a notice that is set aside takes no slot": {
+			records: records{crashing(noticed("a", notice.Queued, 1)), noticed("b", notice.Queued, 2)},
+			limits:  limits{replacements: 1},
+			want:    []string{"b"},
 		},
 		"a limit that has been lowered grants none": {
 			records: records{noticed("a", notice.Done, 1), noticed("b", notice.Done, 1), noticed("c", notice.Queued, 1)},

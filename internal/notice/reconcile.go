@@ -86,7 +86,7 @@ func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, 
 		}
 	case Wait:
 		if s.Idle(s.settings, now) {
-			result = Result{Ignored: "the group of " + id + " acts on rebalance recommendations itself", Forget: true}
+			result = Result{Ignored: "the group of " + id + " acts on rebalance recommendations itself", Forget: s.Spent(now)}
 		}
 	}
 	return result, errors.Join(err, r.Save(ctx, s.Entry))

@@ -164,3 +164,19 @@ func TestARetirementThatEndsAsItStartsKeepsItsCordon(t *testing.T) {
 		assert.True(t, node.Get().Spec.Unschedulable)
 	})
 }
+
+func TestARecommendationThatIsLeftToTheGroupKeepsAChangeThatIsNotNearYet(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		const day = 24 * time.Hour
+		s.set("REBALANCE=replace", "MAINTENANCE=cordon")
+		s.editGroup(func(g *cloud.Group) { g.Rebalances = true })
+		node := s.AddNode()
+		s.deliver(maintenance(17*day, node).Announced())
+		s.deliver(node.Rebalance())
+
+		time.Sleep(3 * day)
+		s.tickFor(2 * minute)
+
+		assert.True(t, node.Get().Spec.Unschedulable)
+	})
+}
