@@ -106,7 +106,9 @@ func (f *follower) read(ctx context.Context, last bool) error {
 		case !f.covers(r):
 		case r.Launch != nil:
 			held[r.Action.Instance] = r
-			f.say(r.Action.Instance, "is new, and held: "+cmp.Or(r.Launch.Reason, "its Node is being looked at"))
+			if r.Launch.Reason != "" {
+				f.say(r.Action.Instance, "is new, and held: "+r.Launch.Reason)
+			}
 		default:
 			departing = append(departing, r)
 			f.say(r.Action.Instance, progressOf(r))

@@ -260,12 +260,15 @@ func TestRollChangesNothingWhereItShouldNot(t *testing.T) {
 		code    int
 		says    string
 	}{
-		"a dry run":           {options: rollOptions{Options: yes.Options, dryRun: true, yes: true}, says: "TO REPLACE"},
-		"no answer":           {options: asks, code: exitFailure, says: "nothing was changed"},
-		"no such group":       {options: yes, target: "typo", code: exitFailure, says: `"typo" is neither a group`},
-		"a managed group":     {tag("eks:nodegroup-name"), yes, "", exitFailure, "aws eks update-nodegroup-version --cluster-name demo --nodegroup-name true"},
-		"the control plane":   {tag("k8s.io/role/control-plane"), yes, "", exitFailure, "kops rolling-update"},
-		"an exempt group":     {tag("offramp/ignore"), yes, "", exitFailure, "is exempt"},
+		"a dry run":         {options: rollOptions{Options: yes.Options, dryRun: true, yes: true}, says: "TO REPLACE"},
+		"no answer":         {options: asks, code: exitFailure, says: "nothing was changed"},
+		"no such group":     {options: yes, target: "typo", code: exitFailure, says: `"typo" is neither a group`},
+		"a managed group":   {tag("eks:nodegroup-name"), yes, "", exitFailure, "aws eks update-nodegroup-version --cluster-name demo --nodegroup-name true"},
+		"the control plane": {tag("k8s.io/role/control-plane"), yes, "", exitFailure, "kops rolling-update"},
+		"an exempt group":   {tag("offramp/ignore"), yes, "", exitFailure, "is exempt"},
+		"an exempt instance": {
+			func(f *fleet) { f.Cloud.TagInstance(f.Old[1].Instance, map[string]string{"offramp/ignore": "true"}) }, yes, "", exitFailure, "would be terminated with no drain",
+		},
 		"no hook":             {group(func(g *cloud.Group) { g.Hooks = nil }), yes, "", exitFailure, "offramp enroll demo-workers"},
 		"no launches":         {group(func(g *cloud.Group) { g.Suspended = []string{"Launch"} }), yes, "", exitFailure, "Launch suspended"},
 		"no launch hook name": {func(f *fleet) { f.d.settings.LaunchHookName = "" }, yes, "", exitFailure, "LaunchHookName=offramp-launch"},

@@ -63,7 +63,7 @@ func (v statusView) others(s snapshot) paragraph {
 	}
 	var launches, notices []string
 	for _, l := range s.Launches {
-		launches = append(launches, l.Instance+", until "+moment(l.Deadline, v.now)+" at most: "+cmp.Or(l.Reason, "its Node is being looked at"))
+		launches = append(launches, l.Instance+", until "+moment(l.Deadline, v.now)+" at most: "+cmp.Or(l.Reason, "its Node is being checked"))
 	}
 	for _, n := range s.Notices {
 		notices = append(notices, n.Instance+" "+n.State+", for "+cmp.Or(n.Reason, "a notice that has passed"))

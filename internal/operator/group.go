@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/refresh"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/tags"
 )
 
 // bootTime is how long a plan takes a new instance to need for its Node to be ready.
@@ -30,6 +33,9 @@ func (o Operator) PlanGroup(ctx context.Context, name string, options refresh.Op
 	if err != nil || len(instances) == 0 {
 		return plan, err
 	}
+	if err := o.refuseExempt(ctx, instances); err != nil {
+		return plan, err
+	}
 	r := record.New(hook.Action{Instance: instances[0], Group: name, Hook: o.Settings.HookName}, o.Settings, *g)
 	// One node stands for all in its load balancers.
 	sample, sampleErr := departure.Plan(ctx, o.Shared, r)
@@ -43,4 +49,19 @@ func (o Operator) PlanGroup(ctx context.Context, name string, options refresh.Op
 	batches := (len(instances) + perBatch - 1) / perBatch
 	plan.EstimateSeconds = batches*(int((bootTime+refresh.Warmup).Seconds())+delay) + int(slowest.Seconds())
 	return plan, errors.Join(sampleErr, err)
+}
+
+// refuseExempt returns an error if one of the instances is exempt. Auto Scaling would replace it all the same.
+func (o Operator) refuseExempt(ctx context.Context, instances []string) error {
+	var reads errgroup.Group
+	for _, id := range instances {
+		reads.Go(func() error {
+			i, err := o.Instances.Get(ctx, id)
+			if i.Ignored {
+				return fmt.Errorf("%s is exempt from offramp, and would be terminated with no drain: protect it from scale-in, or take off its tag %s", id, tags.Ignore)
+			}
+			return err
+		})
+	}
+	return reads.Wait()
 }
