@@ -447,7 +447,7 @@ func TestARetainedInstanceStaysATargetForThePodThatItsPDBKeeps(t *testing.T) {
 }
 
 func TestAPodOnANodeThatHasLeftItsLoadBalancerDoesNotWaitForAnothersSurge(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
+	virtual(t, func(_ *testing.T, s *stage) {
 		nodes := s.addNodes(3)
 		s.AddDeployment(3, ingressPod)
 		s.addNodes(3)
