@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	"golang.org/x/time/rate"
 
 	"github.com/offramp/offramp/internal/awserr"
@@ -44,7 +46,7 @@ type api interface {
 
 type info struct {
 	id, name, kind, vpc string
-	// identity tells it from an earlier load balancer of the same id.
+	// identity distinguishes it from a deleted load balancer that had the same id. It is the key in the cache of tags.
 	identity string
 }
 
@@ -88,21 +90,27 @@ type APIs struct {
 }
 
 func (a APIs) of(kind string) api {
-	return map[string]api{Classic: a.classic, TargetGroup: a.targetGroups}[kind]
+	if kind == Classic {
+		return a.classic
+	}
+	return a.targetGroups
 }
 
 // NewAPIs limits each API to perSecond describe calls a second. Bursts and
 // deregistrations get the same share of the account's allowance.
 func NewAPIs(config aws.Config, perSecond float64) APIs {
-	limited := func(share float64, burstSeconds float64) aws.Config {
+	limited := func(share, burstSeconds float64) aws.Config {
+		burst := max(1, int(perSecond*share*burstSeconds))
 		c := config.Copy()
-		c.HTTPClient = limitedClient{config.HTTPClient, rate.NewLimiter(rate.Limit(perSecond*share), max(1, int(perSecond*share*burstSeconds)))}
+		c.HTTPClient = limitedClient{config.HTTPClient, rate.NewLimiter(rate.Limit(perSecond*share), burst)}
 		return c
 	}
 	// An account may describe 10 times a second, 40 at once, and deregister 4 times a second, 20 at once.
-	reads := func() aws.Config { return limited(1, 4) }
-	writes := func() aws.Config { return limited(0.4, 5) }
-	return APIs{classic: newClassic(reads(), writes()), targetGroups: newTargetGroups(reads(), writes()), perSecond: perSecond}
+	return APIs{
+		classic:      classic{read: elb.NewFromConfig(limited(1, 4)), write: elb.NewFromConfig(limited(0.4, 5))},
+		targetGroups: targetGroups{read: elbv2.NewFromConfig(limited(1, 4)), write: elbv2.NewFromConfig(limited(0.4, 5))},
+		perSecond:    perSecond,
+	}
 }
 
 // limitedClient sits below the SDK's retries, so that they are limited too.

@@ -19,6 +19,23 @@ const (
 	optionalTimeout = 30 * time.Second
 )
 
+// call is one request to AWS.
+type call struct {
+	state *callState
+	// balancer is the one that the call is about, if there is just one.
+	balancer *loadBalancer
+	// do runs without the tracker's lock, and returns what is to be done under it.
+	do func(context.Context) (apply func(), err error)
+}
+
+// callState admits one call at a time, so that no reading is older than a
+// deregistration that it follows, and it backs off after a failure.
+type callState struct {
+	busy    bool
+	retryAt time.Time
+	streak  retry.Streak
+}
+
 func (t *Tracker) list(inv *inventory) *call {
 	first := inv.listed.IsZero()
 	return &call{state: &inv.callState, do: func(ctx context.Context) (func(), error) {
@@ -37,7 +54,8 @@ func (t *Tracker) list(inv *inventory) *call {
 				if known[info.id] {
 					continue
 				}
-				b := &loadBalancer{info: info, callState: callState{streak: retry.Streak{Log: t.log.With("balancer", info.name), What: "a call to ELB"}}}
+				b := &loadBalancer{info: info}
+				b.streak = retry.Streak{Log: t.log.With("balancer", info.name), What: "a call to ELB"}
 				if o, ok := cached[info.identity]; ok {
 					t.setOwnership(b, o)
 					b.tagsStale = time.Since(o.Read).Abs() > tagsMaxAge
@@ -50,7 +68,7 @@ func (t *Tracker) list(inv *inventory) *call {
 	}}
 }
 
-// doWithout returns a test of whether the work should go on without the answer to a call that fails.
+// doWithout returns a function that reports whether to give up on an optional call: it is denied, or has failed for too long.
 func (c *callState) doWithout() func(error) bool {
 	timedOut := c.streak.Err() != nil && time.Since(c.streak.Since()) >= optionalTimeout
 	return func(err error) bool {
@@ -58,8 +76,8 @@ func (c *callState) doWithout() func(error) bool {
 	}
 }
 
-// on returns a call about one load balancer, whose deletion on the way is no error.
-func (t *Tracker) on(b *loadBalancer, doing string, do func(context.Context) (func(), error)) *call {
+// callOn returns a call about one load balancer. If that has been deleted, it counts as having no targets.
+func (t *Tracker) callOn(b *loadBalancer, doing string, do func(context.Context) (func(), error)) *call {
 	return &call{state: &b.callState, balancer: b, do: func(ctx context.Context) (func(), error) {
 		apply, err := do(ctx)
 		switch {
@@ -76,7 +94,7 @@ func (t *Tracker) on(b *loadBalancer, doing string, do func(context.Context) (fu
 }
 
 func (t *Tracker) readTargets(inv *inventory, b *loadBalancer) *call {
-	return t.on(b, "reading", func(ctx context.Context) (func(), error) {
+	return t.callOn(b, "reading", func(ctx context.Context) (func(), error) {
 		began := time.Now()
 		targets, err := inv.api.targets(ctx, b.id)
 		return func() { t.observe(b, targets, began) }, err
@@ -84,7 +102,8 @@ func (t *Tracker) readTargets(inv *inventory, b *loadBalancer) *call {
 }
 
 func (t *Tracker) observe(b *loadBalancer, targets []target, at time.Time) {
-	b.targetsRead, b.targets = at, make(map[string][]target, len(targets))
+	b.targetsRead = at
+	b.targets = make(map[string][]target, len(targets))
 	for n, target := range targets {
 		if others := b.targets[target.id]; others != nil {
 			b.targets[target.id] = append(others, target)
@@ -97,19 +116,20 @@ func (t *Tracker) observe(b *loadBalancer, targets []target, at time.Time) {
 	for _, i := range t.instances {
 		i.observe(b, now)
 	}
-	b.stayer = ""
+	b.stayingTarget = ""
 	t.countRemaining(b)
 	t.reconsider(b)
 }
 
 func (t *Tracker) readAttributes(inv *inventory, b *loadBalancer) *call {
 	doWithout := b.doWithout()
-	return t.on(b, "reading the attributes of", func(ctx context.Context) (func(), error) {
+	return t.callOn(b, "reading the attributes of", func(ctx context.Context) (func(), error) {
 		began := time.Now()
 		read, err := inv.api.attributes(ctx, b.id)
 		if doWithout(err) {
 			t.log.Warn("could not read a load balancer's delay", "balancer", b.name, "assumed", defaultDelay.String(), "error", err)
-			read, err = attributes{delay: defaultDelay}, nil
+			read = attributes{delay: defaultDelay}
+			err = nil
 		}
 		return func() { b.setAttributes(read, began) }, err
 	})
@@ -136,13 +156,14 @@ func (t *Tracker) deregister(inv *inventory, b *loadBalancer) *call {
 			}
 		}
 	}
-	return t.on(b, "deregistering from", func(ctx context.Context) (func(), error) {
+	return t.callOn(b, "deregistering from", func(ctx context.Context) (func(), error) {
+		err := inv.api.deregister(ctx, b.id, targets)
 		return func() {
 			for _, r := range leaving {
 				r.deregistered(time.Now())
 			}
 			b.healthy = nil
 			t.countRemaining(b)
-		}, inv.api.deregister(ctx, b.id, targets)
+		}, err
 	})
 }

@@ -3,17 +3,29 @@ package balancer
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 )
 
+// InstanceVPCs has the VPC of each instance, by the instance's id.
+type InstanceVPCs map[string]string
+
+// filter keeps the load balancers that are in one of the VPCs.
+func (v InstanceVPCs) filter(all []info) []info {
+	vpcs := slices.Collect(maps.Values(v))
+	return slices.DeleteFunc(all, func(b info) bool { return !slices.Contains(vpcs, b.vpc) })
+}
+
+// hasAny reports whether one of the targets is one of the instances.
+func (v InstanceVPCs) hasAny(targets []target) bool {
+	return slices.ContainsFunc(targets, func(t target) bool { return v[t.id] != "" })
+}
+
 // Undrained returns the classic load balancers that have one of the instances, and have connection draining off.
-// It leaves out those of the cluster's Services, for which a departure turns it on. vpcs has each instance's VPC. timeout bounds each call.
-func (a APIs) Undrained(ctx context.Context, cluster string, vpcs map[string]string, timeout time.Duration) (names []string, err error) {
-	api, ours := a.classic, map[string]bool{}
-	for _, vpc := range vpcs {
-		ours[vpc] = true
-	}
+// It leaves out those of the cluster's Services, for which a departure turns it on. timeout bounds each call.
+func (a APIs) Undrained(ctx context.Context, cluster string, vpcs InstanceVPCs, timeout time.Duration) (names []string, err error) {
+	api := a.classic
 	all, err := listWithin(ctx, api, timeout)
 	if err != nil {
 		return nil, err
@@ -28,12 +40,9 @@ func (a APIs) Undrained(ctx context.Context, cluster string, vpcs map[string]str
 			return false, err
 		}
 		targets, err := api.targets(ctx, id)
-		return slices.ContainsFunc(targets, func(t target) bool { return vpcs[t.id] != "" }), err
+		return vpcs.hasAny(targets), err
 	}
-	for _, b := range all {
-		if !ours[b.vpc] {
-			continue
-		}
+	for _, b := range vpcs.filter(all) {
 		if off, err := undrained(b.id); off {
 			names = append(names, b.name)
 		} else if err != nil && !errors.Is(err, errDeleted) {
@@ -59,7 +68,8 @@ func (a APIs) TryReads(ctx context.Context, kind string, timeout time.Duration) 
 	_, tagsErr := api.tags(ctx, []string{all[0].id})
 	_, targetsErr := api.targets(ctx, all[0].id)
 	_, delayErr := api.attributes(ctx, all[0].id)
-	return len(all), slices.DeleteFunc([]error{tagsErr, targetsErr, delayErr}, func(err error) bool { return err == nil || errors.Is(err, errDeleted) })
+	errs := []error{tagsErr, targetsErr, delayErr}
+	return len(all), slices.DeleteFunc(errs, func(err error) bool { return err == nil || errors.Is(err, errDeleted) })
 }
 
 func listWithin(ctx context.Context, api api, timeout time.Duration) ([]info, error) {

@@ -18,19 +18,17 @@ import (
 
 type classic struct{ read, write *elb.Client }
 
-func newClassic(read, write aws.Config) classic {
-	return classic{elb.NewFromConfig(read), elb.NewFromConfig(write)}
-}
-
 func (c classic) list(ctx context.Context) (all []info, err error) {
-	for pages := elb.NewDescribeLoadBalancersPaginator(c.read, &elb.DescribeLoadBalancersInput{}); pages.HasMorePages(); {
+	pages := elb.NewDescribeLoadBalancersPaginator(c.read, &elb.DescribeLoadBalancersInput{})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, err
 		}
 		for _, lb := range page.LoadBalancerDescriptions {
 			name := aws.ToString(lb.LoadBalancerName)
-			all = append(all, info{id: name, name: name, kind: Classic, vpc: aws.ToString(lb.VPCId), identity: fmt.Sprint(name, "@", aws.ToTime(lb.CreatedTime).UnixMilli())})
+			identity := fmt.Sprint(name, "@", aws.ToTime(lb.CreatedTime).UnixMilli())
+			all = append(all, info{id: name, name: name, kind: Classic, vpc: aws.ToString(lb.VPCId), identity: identity})
 		}
 	}
 	return all, nil
@@ -102,7 +100,8 @@ func (c classic) setDraining(ctx context.Context, id string, enabled bool, timeo
 }
 
 func (c classic) deregister(ctx context.Context, id string, targets []target) error {
-	return orDeleted(batch.Bisect(targets, func(err error) bool { return awserr.Is(err, "InvalidInstance") }, func(targets []target) error {
+	isInvalid := func(err error) bool { return awserr.Is(err, "InvalidInstance") }
+	return orDeleted(batch.Bisect(targets, isInvalid, func(targets []target) error {
 		in := &elb.DeregisterInstancesFromLoadBalancerInput{LoadBalancerName: &id}
 		for _, t := range targets {
 			in.Instances = append(in.Instances, types.Instance{InstanceId: &t.id})

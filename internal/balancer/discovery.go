@@ -12,9 +12,9 @@ import (
 // This file says which calls an instance needs before its load balancers are known.
 
 const (
-	// noteInterval is the time between notes of a scan's progress, and so the most of it that a crash loses.
+	// noteInterval is how often the progress of a scan is recorded, and so the most of it that a crash can lose.
 	noteInterval = 30 * time.Second
-	// maxRanges bounds that note. A scan goes round in order of id, so it leaves few gaps.
+	// maxRanges bounds the size of that record. A scan goes in order of id, so it leaves few gaps.
 	maxRanges = 16
 )
 
@@ -53,11 +53,16 @@ func (i *Instance) needsTags(b *loadBalancer) need {
 }
 
 func (i *Instance) needsTargets(b *loadBalancer) need {
-	switch listed := len(b.targets[i.id]) > 0; {
-	case !b.tagged || !i.sharesVPC(b) || b.deleted || listed && i.isRecent(b.targetsRead):
-	case b.Own && !i.isRecent(b.targetsRead):
+	if !b.tagged || !i.sharesVPC(b) || b.deleted {
+		return notNeeded
+	}
+	listed := len(b.targets[i.id]) > 0
+	switch fresh := i.isRecent(b.targetsRead); {
+	case listed && fresh:
+		return notNeeded
+	case b.Own && !fresh:
 		return toStart
-	case b.Own && b.targetsRead.Before(i.ownSince), !b.Own && i.hadBefore(b) && !i.isRecent(b.targetsRead):
+	case b.Own && b.targetsRead.Before(i.ownSince), !b.Own && !fresh && i.hadBefore(b):
 		return toFinish
 	case !b.Own && !b.Foreign && !i.tracker.OwnOnly && (listed || !i.knownAbsent(b)):
 		return toFinish
@@ -69,17 +74,17 @@ func (i *Instance) hadBefore(b *loadBalancer) bool {
 	return slices.ContainsFunc(i.past.Balancers, func(p report.Balancer) bool { return p.ID == b.id })
 }
 
-// knownAbsent reports whether this invocation or an earlier one has read the load balancer since the admission, and not found the instance.
+// knownAbsent reports whether any invocation has read the load balancer since the admission, and not found the instance.
 func (i *Instance) knownAbsent(b *loadBalancer) bool {
-	return len(b.targets[i.id]) == 0 && (!b.targetsRead.Before(i.since) || slices.ContainsFunc(i.past.Scanned, func(r record.Range) bool {
-		return r.Kind == b.kind && r.First <= b.id && b.id <= r.Last
-	}))
+	covers := func(r record.Range) bool { return r.Kind == b.kind && r.First <= b.id && b.id <= r.Last }
+	return len(b.targets[i.id]) == 0 && (!b.targetsRead.Before(i.since) || slices.ContainsFunc(i.past.Scanned, covers))
 }
 
-// want notes that the instance needs a reading of b, if it does. One that has been read for another instance waits behind those that have not.
+// want asks for a reading of b if the instance needs one. Load balancers that have been read least recently go first.
 func (i *Instance) want(b *loadBalancer) {
 	if n := i.needsTargets(b); n != notNeeded {
-		b.wanted, b.wantedSince = max(b.wanted, n), change.Earliest(b.wantedSince, change.Latest(i.joined, b.targetsRead))
+		b.wanted = max(b.wanted, n)
+		b.wantedSince = change.Earliest(b.wantedSince, change.Latest(i.joined, b.targetsRead))
 	}
 }
 
@@ -96,7 +101,7 @@ func (t *Tracker) reconsider(b *loadBalancer) {
 	}
 }
 
-// stillAwaits reports that nothing can have changed for discover, which looks at every load balancer.
+// stillAwaits reports whether discover would give the same answer as before. That saves a pass over every load balancer.
 func (i *Instance) stillAwaits() bool {
 	b := i.awaited
 	if b == nil || i.tracker.failing > 0 || len(i.errors) > 0 || !i.failingSince.IsZero() {
@@ -106,7 +111,7 @@ func (i *Instance) stillAwaits() bool {
 	return n == toStart || n == toFinish && i.ready
 }
 
-// discover returns the greatest need that the instance has of a call that has not been given up on.
+// discover returns how badly the instance needs its most urgent call. Calls that keep failing go into i.errors instead.
 func (i *Instance) discover(now time.Time) (most need) {
 	i.errors, i.awaited = nil, nil
 	await := func(c *callState, n need, b *loadBalancer) {
@@ -151,16 +156,19 @@ func (i *Instance) noteScan(now time.Time) {
 		open := false
 		for _, b := range inv.balancers {
 			switch {
-			case !i.sharesVPC(b) || b.deleted || b.Foreign || i.registration(b) != nil || i.hadBefore(b): // the record names those that have it
+			case !i.sharesVPC(b) || b.deleted || b.Foreign:
+			case i.registration(b) != nil || i.hadBefore(b): // the record names these one by one
 			case !i.knownAbsent(b):
 				open = false
 			case open:
 				ranges[len(ranges)-1].Last = b.id
 			default:
-				ranges, open = append(ranges, record.Range{Kind: b.kind, First: b.id, Last: b.id}), true
+				ranges = append(ranges, record.Range{Kind: b.kind, First: b.id, Last: b.id})
+				open = true
 			}
 		}
 	}
-	i.noted, i.scannedRanges = now, ranges[:min(len(ranges), maxRanges)]
+	i.noted = now
+	i.scannedRanges = ranges[:min(len(ranges), maxRanges)]
 	i.changed.Notify()
 }

@@ -21,12 +21,12 @@ type drainingNeed struct {
 	// timeoutBefore is the timeout that it had while draining was off.
 	timeoutBefore time.Duration
 	instances     map[string]bool
-	// latestEnd is until when targets that are still draining keep it on, once no departure needs it.
+	// Once no departure needs it, targets that are still draining keep it on until latestEnd.
 	latestEnd time.Time
 }
 
-// isServices reports whether it is the classic load balancer of one of the cluster's Services.
-func (b *loadBalancer) isServices() bool { return b.kind == Classic && b.Own && b.Service != "" }
+// belongsToService reports whether it is the classic load balancer of one of the cluster's Services.
+func (b *loadBalancer) belongsToService() bool { return b.kind == Classic && b.Own && b.Service != "" }
 
 // needsDraining reports whether TurnDrainingOn has to come before a deregistration, and what timeout is to be put back.
 func (t *Tracker) needsDraining(b *loadBalancer) (timeoutBefore time.Duration, needed bool) {
@@ -34,7 +34,7 @@ func (t *Tracker) needsDraining(b *loadBalancer) (timeoutBefore time.Duration, n
 	if need := t.drainingNeeds[b.id]; need != nil && (len(need.instances) > 0 || b.delay == drainingTimeout) {
 		return need.timeoutBefore, true
 	}
-	return b.timeoutWhileOff, b.drainingOff && b.isServices()
+	return b.timeoutWhileOff, b.drainingOff && b.belongsToService()
 }
 
 // NeedDraining notes that the instance needs connection draining on these load balancers, until RestoreDraining. It makes no call.
@@ -50,7 +50,7 @@ func (t *Tracker) NeedDraining(instance string, timeoutsBefore map[string]time.D
 	}
 }
 
-// TurnDrainingOn follows NeedDraining. It reads afresh, since the cloud controller manager resets the attributes when it syncs the Service.
+// TurnDrainingOn follows NeedDraining. It reads the attributes again, since the cloud controller manager resets them at each sync.
 func (t *Tracker) TurnDrainingOn(ctx context.Context, id string) error {
 	_, err := t.draining.Get(ctx, id)
 	return err

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// ScanEstimate is what a scan of the load balancers of one kind comes to.
+// ScanEstimate is what a scan of the load balancers of one kind would cost, and what it would find.
 type ScanEstimate struct {
 	// Total are in the instances' VPCs and can carry traffic. Unread of them were not looked at in time.
 	Total, Unread int
@@ -19,19 +19,16 @@ type ScanEstimate struct {
 	Foreign []string
 }
 
-// EstimateScan reads load balancers until it has read all, or for the given time. vpcs has each instance's VPC.
-func (a APIs) EstimateScan(ctx context.Context, kind, cluster string, vpcs map[string]string, timeout time.Duration) (s ScanEstimate, err error) {
-	reading, cancel := context.WithTimeout(ctx, timeout)
+// EstimateScan reads load balancers until it has read all, or for the given time.
+func (a APIs) EstimateScan(ctx context.Context, kind, cluster string, vpcs InstanceVPCs, limit time.Duration) (s ScanEstimate, err error) {
+	reading, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	api, ours := a.of(kind), map[string]bool{}
-	for _, vpc := range vpcs {
-		ours[vpc] = true
-	}
+	api := a.of(kind)
 	all, err := api.list(reading)
 	if err != nil {
 		return s, err
 	}
-	all = slices.DeleteFunc(all, func(b info) bool { return !ours[b.vpc] })
+	all = vpcs.filter(all)
 	s = ScanEstimate{Total: len(all), Unread: len(all)}
 	seen, foreign := 0, 0
 	defer func() {
@@ -50,19 +47,20 @@ func (a APIs) EstimateScan(ctx context.Context, kind, cluster string, vpcs map[s
 			return err
 		}
 		for _, b := range some {
-			ownership, holding := ownershipOf(tags[b.id], cluster), &s.Untagged
+			ownership := ownershipOf(tags[b.id], cluster)
 			seen++
 			if ownership.Foreign {
 				foreign++
-				holding = &s.Foreign
 			}
 			if !ownership.Own {
 				targets, err := api.targets(reading, b.id)
 				if err != nil && !errors.Is(err, errDeleted) {
 					return err
 				}
-				if slices.ContainsFunc(targets, func(t target) bool { return vpcs[t.id] != "" }) {
-					*holding = append(*holding, b.name)
+				if found := vpcs.hasAny(targets); found && ownership.Foreign {
+					s.Foreign = append(s.Foreign, b.name)
+				} else if found {
+					s.Untagged = append(s.Untagged, b.name)
 				}
 			}
 			s.Unread--

@@ -41,8 +41,9 @@ type Instance struct {
 
 	registrations []*registration
 	stage
+	// podsWait is from Orders. verified means that the last readings have been checked for a new registration.
 	podsWait, verified bool
-	// drainsUntil is a time before which it can't have drained from every load balancer.
+	// drainsUntil is the earliest time at which it can have drained from every load balancer.
 	drainsUntil time.Time
 	// errors are those of the calls that discovery has gone on without.
 	errors []string
@@ -114,20 +115,23 @@ type Orders struct {
 func (i *Instance) Apply(o Orders) {
 	i.tracker.mu.Lock()
 	defer i.tracker.mu.Unlock()
-	now, changed := time.Now(), i.podsWait != o.PodsWait
+	now := time.Now()
+	changed := i.podsWait != o.PodsWait
 	i.podsWait = o.PodsWait
 	for _, r := range i.registrations {
 		b := r.balancer
-		kept, idle := slices.Contains(o.Keep, b.id), slices.Contains(o.Idle, b.id)
+		kept := slices.Contains(o.Keep, b.id)
+		idle := slices.Contains(o.Idle, b.id)
 		changed = changed || kept != r.kept || idle != r.idle
 		r.kept = kept
 		r.idle = idle
 		if r.state == report.Registered && r.requested.IsZero() && slices.Contains(o.Leave, b.id) {
-			r.requested, changed = now, true
+			r.requested = now
+			changed = true
 			if r.serving && !b.remaining.healthy {
 				i.tracker.countRemaining(b)
+				r.wasLast = r.wasLast || !b.remaining.healthy && b.remaining.last == ""
 			}
-			r.wasLast = r.wasLast || r.serving && !b.remaining.healthy && b.remaining.last == ""
 		}
 	}
 	if changed {
@@ -137,11 +141,12 @@ func (i *Instance) Apply(o Orders) {
 	}
 }
 
-// Labelled notes that controllers have been told to leave the instance out. Until now
-// they were free to register it, so what they may have done is looked at again.
+// Labelled is called once the Node has the exclusion label. Until then controllers were
+// free to register the instance, so their load balancers are read again.
 func (i *Instance) Labelled() {
 	i.update(func(now time.Time) {
-		i.ownSince, i.scanned = change.Latest(i.ownSince, now.Add(-recent)), false
+		i.ownSince = change.Latest(i.ownSince, now.Add(-recent))
+		i.scanned = false
 		for _, r := range i.registrations {
 			if r.deregistrations > 0 {
 				r.readAfter = now
@@ -163,7 +168,8 @@ func (i *Instance) observe(b *loadBalancer, now time.Time) {
 		r.observe(now)
 	} else if len(b.targets[i.id]) > 0 && i.isRecent(b.targetsRead) {
 		r := newRegistration(i, b)
-		i.registrations, b.registrations = append(i.registrations, r), append(b.registrations, r)
+		i.registrations = append(i.registrations, r)
+		b.registrations = append(b.registrations, r)
 		r.observe(now)
 	}
 }
@@ -184,19 +190,22 @@ func (i *Instance) advance(now time.Time) {
 	i.failingSince = time.Time{}
 	if discover {
 		most := i.discover(now)
-		i.ready, i.scanned = i.ready || most < toStart, most == notNeeded
+		i.ready = i.ready || most < toStart
+		i.scanned = most == notNeeded
 	}
 	if !before.scanned && (i.scanned || now.Sub(i.noted) >= noteInterval) {
 		i.noteScan(now)
 	}
-	i.settled, i.failed = i.scanned, len(i.errors) > 0
+	i.settled = i.scanned
+	i.failed = len(i.errors) > 0
 	for _, r := range i.registrations {
 		r.balancer.due = nil
 		if outcome := r.outcome(now); outcome != r.ended {
 			r.ended = outcome
 			i.changed.Notify()
 		}
-		i.settled, i.failed = i.settled && r.ended.Status != "", i.failed || r.ended.Status.Bad()
+		i.settled = i.settled && r.ended.Status != ""
+		i.failed = i.failed || r.ended.Status.Bad()
 	}
 	if i.settled && !i.verified {
 		// A load balancer that drained long before the last may have been given the instance again.
@@ -216,13 +225,13 @@ func (i *Instance) persistentError(c *callState, now time.Time) error {
 	if c.streak.Err() == nil {
 		return nil
 	}
-	here := change.Latest(c.streak.Since(), i.joined)
-	since := here
-	if here.Sub(i.joined) < Margin/2 { // it is the same trouble, and not a new one
-		since = change.Earliest(here, i.past.FailingSince)
+	sinceJoining := change.Latest(c.streak.Since(), i.joined)
+	since := sinceJoining
+	if sinceJoining.Sub(i.joined) < Margin/2 { // failures that start so soon after a hand-over continue the earlier ones
+		since = change.Earliest(sinceJoining, i.past.FailingSince)
 	}
 	i.failingSince = change.Earliest(i.failingSince, since)
-	if now.Sub(since) < Margin || now.Sub(here) < lastTryTime {
+	if now.Sub(since) < Margin || now.Sub(sinceJoining) < lastTryTime {
 		return nil
 	}
 	return c.streak.Err()

@@ -44,7 +44,7 @@ type registration struct {
 	// idle means that it can have no connection.
 	idle bool
 
-	// began is when draining began, if timed, or else when it was first seen.
+	// timed means that our call started the delay, at began. Otherwise began is when the draining was first seen.
 	began, drained time.Time
 	timed          bool
 	// pastDelay is the delay under which it began, which may have been changed since.
@@ -61,7 +61,10 @@ func newRegistration(i *Instance, b *loadBalancer) *registration {
 		past := i.past.Balancers[n]
 		r.deregistrations = past.Deregistrations
 		if past.State == report.Draining {
-			r.state, r.began, r.timed, r.pastDelay = past.State, past.Deregistered, past.ByUs, time.Duration(past.DelaySeconds)*time.Second
+			r.state = past.State
+			r.began = past.Deregistered
+			r.timed = past.ByUs
+			r.pastDelay = time.Duration(past.DelaySeconds) * time.Second
 		}
 	}
 	return r
@@ -73,19 +76,27 @@ func (r *registration) delay() time.Duration { return max(r.balancer.delay, r.pa
 
 // observe takes in the load balancer's latest reading.
 func (r *registration) observe(now time.Time) {
-	was, served, targets := r.state, r.serving, r.targets()
+	was, served := r.state, r.serving
+	targets := r.targets()
 	registered := slices.ContainsFunc(targets, func(t target) bool { return t.health != draining })
 	switch {
 	case registered && was == report.Draining && r.deregistrations > 0 && r.balancer.targetsRead.Before(r.began.Add(healthLag)):
+	// The reading does not show the deregistration yet.
 	case registered:
-		r.state, r.began, r.drained, r.timed, r.pastDelay = report.Registered, time.Time{}, time.Time{}, false, 0
+		r.state = report.Registered
+		r.began, r.drained = time.Time{}, time.Time{}
+		r.timed, r.pastDelay = false, 0
 		if was != report.Registered {
-			r.requested, r.returned = time.Time{}, was != "" || r.deregistrations > 0
+			r.requested = time.Time{}
+			r.returned = was != "" || r.deregistrations > 0
 		}
 	case len(targets) > 0:
-		r.state, r.began, r.drained = report.Draining, change.Earliest(r.began, now), time.Time{}
+		r.state = report.Draining
+		r.began = change.Earliest(r.began, now)
+		r.drained = time.Time{}
 	default:
-		r.state, r.drained = report.Drained, change.Earliest(r.drained, now)
+		r.state = report.Drained
+		r.drained = change.Earliest(r.drained, now)
 	}
 	r.serving = r.state == report.Registered && has(targets, healthy)
 	if r.state != was || r.serving != served || r.serving && r.instance.podsWait {
@@ -97,8 +108,9 @@ func (r *registration) deregistered(now time.Time) {
 	targets := r.targets()
 	r.deregistrations++
 	r.state, r.serving = report.Draining, false
-	// An unused target may go at once, whatever the delay.
-	r.began, r.timed, r.pastDelay = now, !has(targets, unused), r.balancer.delay
+	r.began = now
+	r.timed = !has(targets, unused) // an unused target may go at once, whatever the delay
+	r.pastDelay = r.balancer.delay
 	r.instance.drainsUntil = change.Latest(r.instance.drainsUntil, r.earliestEnd())
 	for _, other := range r.instance.registrations {
 		other.balancer.due = nil
@@ -152,7 +164,7 @@ func (r *registration) outcome(now time.Time) report.Outcome {
 	return report.Outcome{}
 }
 
-// pollDue is when a look at the load balancer may show a change that the instance waits for.
+// pollDue is when a reading of the load balancer may next show a change that the instance waits for. Zero means never.
 func (r *registration) pollDue() time.Time {
 	b := r.balancer
 	after := func(interval time.Duration) time.Time {
@@ -167,7 +179,7 @@ func (r *registration) pollDue() time.Time {
 	case r.state == report.Registered && r.instance.ready:
 		return after(pollKept)
 	case r.state == report.Draining && (r.instance.scanned || r.instance.podsWait):
-		// Until discovery is over the instance can't finish, so it leaves the calls to that.
+		// The instance can't finish before discovery does, so until then it polls only if a pod waits.
 		due := change.Latest(after(pollDraining), r.earliestEnd())
 		if len(b.targets) > manyTargets && !r.instance.podsWait {
 			// An earlier reading would have to be made again before the instance could finish.
@@ -188,10 +200,12 @@ func (r *registration) earliestEnd() time.Time {
 
 func (r *registration) warnings() (warnings []string) {
 	b := r.balancer
-	if b.drainingOff && (!b.isServices() || r.state != report.Registered) { // until then it may be turned on
+	// Draining may yet be turned on for the load balancer of a Service, until the instance is deregistered.
+	if b.drainingOff && (!b.belongsToService() || r.state != report.Registered) {
 		fix := "turn it on in the load balancer's attributes"
 		if b.Service != "" {
-			fix = "annotate the Service " + b.Service + " with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true"
+			fix = "annotate the Service " + b.Service +
+				" with service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled=true"
 		}
 		warnings = append(warnings, b.name+" has connection draining off, so it cuts requests in flight: "+fix)
 	}

@@ -1,10 +1,15 @@
 package balancer
 
 import (
+	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/panics"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
 )
 
 // gatherTime is the longest that a deregistration waits for others to share its call.
@@ -48,7 +53,8 @@ func (b *loadBalancer) dueCalls() dueCalls {
 		b.due = &dueCalls{}
 		ordered, expected := 0, 0
 		for _, r := range b.registrations {
-			b.due.attributes, b.due.poll = b.due.attributes || !r.knowsDelay(), change.Earliest(b.due.poll, r.pollDue())
+			b.due.attributes = b.due.attributes || !r.knowsDelay()
+			b.due.poll = change.Earliest(b.due.poll, r.pollDue())
 			if r.awaitsDeregistration() {
 				ordered++
 				b.due.deregistration = change.Earliest(b.due.deregistration, r.requested)
@@ -64,15 +70,16 @@ func (b *loadBalancer) dueCalls() dueCalls {
 	return *b.due
 }
 
-// nextRead puts the list, the tags and the delays first. After that, polls take turns with discovery, which reads the
-// cluster's own load balancers, then tags that are stale, then the others, and last lists again for any that are new.
+// nextRead returns the most urgent describe call, or else when one will be due. The cases at its end are in order of priority.
+// Polls alternate with discovery, which reads the cluster's own load balancers, then stale tags, and then the others.
 func (t *Tracker) nextRead(inv *inventory, now time.Time) (*call, time.Time) {
 	first, own, others, polls := scheduler{now: now}, scheduler{now: now}, scheduler{now: now}, scheduler{now: now}
-	// vpcs has those of the instances that are discovering, where "" is any.
-	list, vpcs := notNeeded, map[string]bool{}
+	list := notNeeded
+	vpcs := map[string]bool{} // the VPCs in which some instance is discovering; "" means all
 	for _, i := range t.instances {
 		if i.discovering() {
-			list, vpcs[i.vpc] = max(list, i.needsList(inv)), true
+			list = max(list, i.needsList(inv))
+			vpcs[i.vpc] = true
 		}
 	}
 	var untagged, stale, retag []*loadBalancer
@@ -142,4 +149,73 @@ func (t *Tracker) nextWrite(inv *inventory, now time.Time) (*call, time.Time) {
 		return nil, s.wake
 	}
 	return t.deregister(inv, s.next), time.Time{}
+}
+
+// serve keeps up to atOnce calls open. next returns the most urgent, or else when to ask again.
+func (t *Tracker) serve(ctx context.Context, inv *inventory, atOnce int64, next func(*inventory, time.Time) (*call, time.Time)) {
+	slots := semaphore.NewWeighted(atOnce)
+	for ctx.Err() == nil && slots.Acquire(ctx, 1) == nil {
+		t.mu.Lock()
+		work := t.work.Next()
+		call, wake := next(inv, time.Now())
+		if call != nil {
+			call.state.busy = true
+		}
+		pause := time.Duration(len(t.instances)-fewInstances) * pausePerInstance
+		t.mu.Unlock()
+
+		if call == nil {
+			slots.Release(1)
+			if pause > 0 {
+				retry.Sleep(ctx, pause)
+			}
+			change.Wait(ctx, work, wake)
+			continue
+		}
+		go func() {
+			defer slots.Release(1)
+			var apply func()
+			err := panics.Catch(func() (err error) {
+				apply, err = call.do(ctx)
+				return err
+			})
+			if ctx.Err() == nil {
+				t.finish(call, apply, err)
+			}
+		}()
+	}
+}
+
+func (t *Tracker) finish(c *call, apply func(), err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	state := c.state
+	anyFailing := err != nil || t.failing > 0
+	state.busy = false
+	if state.streak.Err() != nil {
+		t.failing--
+	}
+	if err != nil {
+		t.failing++
+		state.retryAt = now.Add(state.streak.Fail(err))
+	} else {
+		state.streak.End()
+		apply()
+	}
+	// Advancing an instance costs CPU for each of its load balancers, so only those that the call can affect are advanced.
+	for _, i := range t.instances {
+		if anyFailing || i.discovering() && (!i.stillAwaits() || now.Sub(i.noted) >= noteInterval) {
+			i.advance(now)
+		}
+	}
+	if b := c.balancer; b != nil {
+		b.due = nil
+		for _, r := range b.registrations {
+			if r.instance.settled || r.outcome(now) != r.ended {
+				r.instance.advance(now)
+			}
+		}
+	}
+	t.work.Notify()
 }

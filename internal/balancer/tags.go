@@ -15,9 +15,10 @@ import (
 const (
 	// tagsPerCall is the most that DescribeTags takes.
 	tagsPerCall = 20
-	// manyBalancers is how many load balancers of one kind make it worth keeping their tags, and a scan's progress.
+	// Above manyBalancers of one kind, their tags and the progress of a scan are kept in the bucket. Fewer are quick to read again.
 	manyBalancers = 100
-	// tagsMaxAge is how long cached tags are believed. Older ones are good for a start, and are read again before a departure ends.
+	// tagsMaxAge is how long cached tags are trusted, and so how long a change of tags can go unnoticed. Without the cache,
+	// the tags of 3,000 target groups delay a deregistration by 30 s. Older tags are used, but read again before a departure ends.
 	tagsMaxAge = 45 * time.Minute
 	// tagsSaveInterval is the time between saves while there are more tags to read.
 	tagsSaveInterval = time.Minute
@@ -66,13 +67,15 @@ func readTagsOf(ctx context.Context, api api, ids []string) (map[string]tags.Set
 }
 
 func (t *Tracker) readTags(inv *inventory, balancers []*loadBalancer) *call {
-	ids, doWithout := make([]string, len(balancers)), inv.doWithout()
+	ids := make([]string, len(balancers))
 	for i, b := range balancers {
 		ids[i] = b.id
 	}
+	doWithout := inv.doWithout()
 	return &call{state: &inv.callState, do: func(ctx context.Context) (func(), error) {
 		all, err := readTagsOf(ctx, inv.api, ids)
-		unknown, denied := doWithout(err), awserr.Denied(err)
+		unknown := doWithout(err)
+		retryLater := unknown && !awserr.Denied(err)
 		if unknown {
 			t.log.Warn("could not read the tags of load balancers", "error", err)
 			err = nil
@@ -85,7 +88,8 @@ func (t *Tracker) readTags(inv *inventory, balancers []*loadBalancer) *call {
 				case !b.tagged: // it may be ours, and may serve any Service
 					t.setOwnership(b, Ownership{Own: true, Managed: true})
 				}
-				b.tagsStale, b.tagsFailed = false, unknown && !denied
+				b.tagsStale = false
+				b.tagsFailed = retryLater
 			}
 			if inv.cache != nil && !unknown && len(inv.balancers) > manyBalancers {
 				inv.tagsUnsaved = cmp.Or(inv.tagsUnsaved, time.Now())
@@ -97,9 +101,8 @@ func (t *Tracker) readTags(inv *inventory, balancers []*loadBalancer) *call {
 func (t *Tracker) setOwnership(b *loadBalancer, o Ownership) {
 	b.tagged, b.Ownership = true, o
 	if !t.services[o.Service] {
-		services := map[string]bool{o.Service: true}
-		maps.Copy(services, t.services)
-		t.services = services
+		t.services = maps.Clone(t.services)
+		t.services[o.Service] = true
 	}
 	t.reconsider(b)
 	b.notify()

@@ -16,17 +16,15 @@ import (
 	"github.com/offramp/offramp/internal/tags"
 )
 
+// defaultDelay is AWS's default, both for a deregistration delay and for connection draining.
 const defaultDelay = 300 * time.Second
 
 // targetGroups is the API of application and network load balancers.
 type targetGroups struct{ read, write *elbv2.Client }
 
-func newTargetGroups(read, write aws.Config) targetGroups {
-	return targetGroups{elbv2.NewFromConfig(read), elbv2.NewFromConfig(write)}
-}
-
 func (g targetGroups) list(ctx context.Context) (all []info, err error) {
-	for pages := elbv2.NewDescribeTargetGroupsPaginator(g.read, &elbv2.DescribeTargetGroupsInput{PageSize: aws.Int32(400)}); pages.HasMorePages(); {
+	pages := elbv2.NewDescribeTargetGroupsPaginator(g.read, &elbv2.DescribeTargetGroupsInput{PageSize: aws.Int32(400)})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, err
@@ -34,7 +32,9 @@ func (g targetGroups) list(ctx context.Context) (all []info, err error) {
 		for _, tg := range page.TargetGroups {
 			// A group that no load balancer uses carries no traffic.
 			if arn := aws.ToString(tg.TargetGroupArn); tg.TargetType == types.TargetTypeEnumInstance && len(tg.LoadBalancerArns) > 0 {
-				all = append(all, info{id: arn, name: aws.ToString(tg.TargetGroupName), kind: TargetGroup, vpc: aws.ToString(tg.VpcId), identity: arn[strings.LastIndex(arn, ":")+1:]})
+				identity := arn[strings.LastIndex(arn, ":")+1:]
+				name := aws.ToString(tg.TargetGroupName)
+				all = append(all, info{id: arn, name: name, kind: TargetGroup, vpc: aws.ToString(tg.VpcId), identity: identity})
 			}
 		}
 	}
@@ -67,7 +67,8 @@ func (g targetGroups) targets(ctx context.Context, id string) (all []target, err
 		if d.Target == nil || d.TargetHealth == nil || d.TargetHealth.Reason == types.TargetHealthReasonEnumNotRegistered {
 			continue
 		}
-		all = append(all, target{id: aws.ToString(d.Target.Id), port: d.Target.Port, quicServerID: d.Target.QuicServerId, health: healthOf(*d.TargetHealth)})
+		t := d.Target
+		all = append(all, target{id: aws.ToString(t.Id), port: t.Port, quicServerID: t.QuicServerId, health: healthOf(*d.TargetHealth)})
 	}
 	return all, nil
 }
@@ -83,7 +84,7 @@ func healthOf(h types.TargetHealth) health {
 	case h.State == types.TargetHealthStateEnumUnused:
 		return unused
 	}
-	return unhealthy // unhealthy.draining too, which is no deregistration
+	return unhealthy // This includes unhealthy.draining, which is not a deregistration.
 }
 
 func (g targetGroups) attributes(ctx context.Context, id string) (attributes, error) {
@@ -104,7 +105,8 @@ func (g targetGroups) attributes(ctx context.Context, id string) (attributes, er
 }
 
 func (g targetGroups) deregister(ctx context.Context, id string, targets []target) error {
-	return orDeleted(batch.Bisect(targets, func(err error) bool { return awserr.Is(err, "InvalidTarget") }, func(targets []target) error {
+	isInvalid := func(err error) bool { return awserr.Is(err, "InvalidTarget") }
+	return orDeleted(batch.Bisect(targets, isInvalid, func(targets []target) error {
 		in := &elbv2.DeregisterTargetsInput{TargetGroupArn: &id}
 		for _, t := range targets {
 			in.Targets = append(in.Targets, types.TargetDescription{Id: &t.id, Port: t.port, QuicServerId: t.quicServerID})

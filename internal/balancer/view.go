@@ -19,7 +19,7 @@ type View struct {
 	Services map[string]bool
 }
 
-// Registration is the instance's place in one load balancer.
+// Registration is the instance's state in one load balancer.
 type Registration struct {
 	ID, Name, Service string
 	Delay             time.Duration
@@ -97,8 +97,9 @@ func (i *Instance) Progress() (p Progress, warnings []string) {
 		b := r.balancer
 		warnings = append(warnings, r.warnings()...)
 		p.Balancers = append(p.Balancers, report.Balancer{
-			ID: b.id, Name: b.name, Kind: b.kind, Service: b.Service, State: r.state, DelaySeconds: int(cmp.Or(r.pastDelay, b.delay).Seconds()),
-			Deregistered: r.began, ByUs: r.timed, Drained: r.drained, Deregistrations: r.deregistrations, Idle: r.isSkipped(),
+			ID: b.id, Name: b.name, Kind: b.kind, Service: b.Service, State: r.state, Idle: r.isSkipped(),
+			DelaySeconds: int(cmp.Or(r.pastDelay, b.delay).Seconds()),
+			Deregistered: r.began, ByUs: r.timed, Drained: r.drained, Deregistrations: r.deregistrations,
 		})
 	}
 	for _, past := range i.past.Balancers {
@@ -148,11 +149,14 @@ func (i *Instance) Outcome() report.Outcome {
 	}
 	switch {
 	case len(failed) > 0:
-		return report.Failed.Because(report.List(slices.Compact(slices.Sorted(slices.Values(append(failed, late...))))))
+		failed = append(failed, late...)
+		slices.Sort(failed)
+		return report.Failed.Because(report.List(slices.Compact(failed)))
 	case len(late) > 0:
 		return report.TimedOut.Because(report.List(late))
 	case len(kept) > 0:
-		return report.Done.For(report.Retained, drained+", and the instance stays where it is the last healthy target, or has a pod that gets traffic: "+report.List(kept))
+		drained += ", and the instance stays where it is the last healthy target, or has a pod that gets traffic: "
+		return report.Done.For(report.Retained, drained+report.List(kept))
 	case len(progress.Balancers) == 0:
 		return report.Skipped.Because(NoBalancer)
 	}

@@ -226,7 +226,7 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "connection draining is not turned on", file: "internal/balancer/draining.go",
-		right: "b.drainingOff && b.isServices()", wrong: "false",
+		right: "b.drainingOff && b.belongsToService()", wrong: "false",
 		broken: "promise 7", seeds: []int{6},
 	},
 	{
