@@ -66,37 +66,34 @@ func (c Client) Remove(ctx context.Context, g *Group) (Outcome, error) {
 	switch {
 	case err != nil:
 		return Failed, err
-	case len(waiting) > 0 && c.Launch:
-		return Failed, fmt.Errorf("deleting the hook would abandon the launch of %s: try again once that is over", strings.Join(waiting, ", "))
 	case len(waiting) > 0:
-		return Failed, fmt.Errorf("deleting the hook would cut short the departure of %s: try again once that is over", strings.Join(waiting, ", "))
+		harm := "cut short the departure"
+		if c.Launch {
+			harm = "abandon the launch"
+		}
+		return Failed, fmt.Errorf("deleting the hook would %s of %s: try again once that is over", harm, strings.Join(waiting, ", "))
 	case g.Owner != "":
 		return LeftToOwner, nil
 	case c.DryRun:
 		return Removed, nil
 	}
-	if _, err := c.API.DeleteLifecycleHook(ctx, &autoscaling.DeleteLifecycleHookInput{AutoScalingGroupName: &g.Name, LifecycleHookName: &g.Hook.Name}); err != nil {
+	in := &autoscaling.DeleteLifecycleHookInput{AutoScalingGroupName: &g.Name, LifecycleHookName: &g.Hook.Name}
+	if _, err := c.API.DeleteLifecycleHook(ctx, in); err != nil {
 		return Failed, fmt.Errorf("deleting the hook: %w", err)
 	}
 	g.Hook = nil
 	return Removed, nil
 }
 
-// waiting looks afresh, since a scale-in or a launch may have begun after the groups were listed.
+// waiting reads the group again, since a scale-in or a launch may have begun after the groups were listed.
 func (c Client) waiting(ctx context.Context, name string) (instances []string, err error) {
 	g, err := c.reader().Group(ctx, name)
 	if g == nil {
 		return nil, err
 	}
 	// A group doesn't list the instances of its warm pool, nor those on their way there.
-	for pages := autoscaling.NewDescribeWarmPoolPaginator(c.API, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &name}); pages.HasMorePages(); {
-		page, err := pages.NextPage(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("describing the warm pool: %w", err)
-		}
-		for _, i := range page.Instances {
-			g.States[aws.ToString(i.InstanceId)] = string(i.LifecycleState)
-		}
+	if err := c.reader().AddPool(ctx, *g); err != nil {
+		return nil, err
 	}
 	if c.Launch {
 		return append(g.InState(hook.PendingWait), g.InState(hook.WarmedPendingWait)...), nil

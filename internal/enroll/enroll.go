@@ -19,19 +19,11 @@ import (
 )
 
 const (
-	// DefaultTimeout is the heartbeat timeout of a new hook.
-	DefaultTimeout = 300 * time.Second
-	// MaxTimeout is the longest that Auto Scaling takes.
-	MaxTimeout = 2 * time.Hour
+	// defaultTimeout is the heartbeat timeout of a new hook.
+	defaultTimeout = 300 * time.Second
+	// maxTimeout is the longest that Auto Scaling takes.
+	maxTimeout = 2 * time.Hour
 )
-
-// API is the part of Auto Scaling that enrolling calls.
-type API interface {
-	hook.API
-	autoscaling.DescribeWarmPoolAPIClient
-	PutLifecycleHook(context.Context, *autoscaling.PutLifecycleHookInput, ...func(*autoscaling.Options)) (*autoscaling.PutLifecycleHookOutput, error)
-	DeleteLifecycleHook(context.Context, *autoscaling.DeleteLifecycleHookInput, ...func(*autoscaling.Options)) (*autoscaling.DeleteLifecycleHookOutput, error)
-}
 
 // Hook is a hook's settings.
 type Hook struct {
@@ -63,13 +55,13 @@ func (g Group) Enrolled() bool { return g.Hook != nil && *g.Hook == g.Wanted }
 
 // Client acts for one deployment of the function.
 type Client struct {
-	API      API
+	API      *autoscaling.Client
 	Settings config.Settings
-	// Timeout, if zero, leaves a hook its own if that is safe, and is DefaultTimeout otherwise.
+	// Timeout is the heartbeat timeout to set. If it is zero, a hook keeps one that is safe, and otherwise gets defaultTimeout.
 	Timeout time.Duration
 	// Launch makes it act on the launch hook, in place of the terminate hook.
 	Launch bool
-	// DryRun makes every refusal, and no change.
+	// DryRun makes every check, and no change.
 	DryRun bool
 }
 
@@ -79,9 +71,9 @@ func ParseTimeout(value string) (time.Duration, error) {
 	if err != nil {
 		d, err = config.ParseTimeout(value + "s")
 	}
-	if err != nil || d < hook.SafeTimeout || d > MaxTimeout {
+	if err != nil || d < hook.SafeTimeout || d > maxTimeout {
 		return 0, fmt.Errorf("%q is not a duration from %.0fs, which outlasts a crash of the function, to %.0fs, the limit of Auto Scaling",
-			value, hook.SafeTimeout.Seconds(), MaxTimeout.Seconds())
+			value, hook.SafeTimeout.Seconds(), maxTimeout.Seconds())
 	}
 	return d, nil
 }
@@ -97,7 +89,8 @@ func (c Client) reader() hook.Client {
 // Groups returns the named groups, or with no names all of the cluster's, by name.
 func (c Client) Groups(ctx context.Context, names []string) ([]Group, error) {
 	if c.Launch && c.Settings.LaunchHookName == "" {
-		return nil, errors.New("the function has no LAUNCH_HOOK_NAME, so nothing would complete a launch hook: deploy it with one, such as LaunchHookName=offramp-launch")
+		return nil, errors.New("the function has no LAUNCH_HOOK_NAME, so nothing would complete a launch hook: " +
+			"deploy it with one, such as LaunchHookName=offramp-launch")
 	}
 	found, err := c.find(ctx, names)
 	if err != nil {
@@ -129,7 +122,8 @@ func (c Client) find(ctx context.Context, names []string) (groups []hook.Group, 
 		case g == nil:
 			return nil, fmt.Errorf("there is no group %q in this account and region", name)
 		case !g.Tags.Name(cluster):
-			return nil, fmt.Errorf("the group %q is not of the cluster %s: it has no tag such as kubernetes.io/cluster/%[2]s", name, cluster)
+			return nil, fmt.Errorf("the group %q is not of the cluster %s: it has no tag such as kubernetes.io/cluster/%[2]s",
+				name, cluster)
 		}
 		groups = append(groups, *g)
 	}
@@ -137,12 +131,13 @@ func (c Client) find(ctx context.Context, names []string) (groups []hook.Group, 
 }
 
 func (c Client) inspect(ctx context.Context, found hook.Group) (Group, error) {
-	g, timeout := Group{Name: found.Name, Owner: ownerOf(found.Tags), ControlPlane: found.Tags.ControlPlane()}, DefaultTimeout
+	g := Group{Name: found.Name, Owner: ownerOf(found.Tags), ControlPlane: found.Tags.ControlPlane()}
 	out, err := c.API.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &g.Name})
 	if err != nil {
 		return g, fmt.Errorf("describing the hooks of %q: %w", g.Name, err)
 	}
 	ours := c.reader()
+	timeout := defaultTimeout
 	for _, h := range out.LifecycleHooks {
 		switch {
 		case aws.ToString(h.LifecycleHookName) != ours.Name:

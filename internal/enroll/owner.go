@@ -2,7 +2,6 @@ package enroll
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -27,16 +26,18 @@ func ParseOwner(value string) (Owner, error) {
 	return "", fmt.Errorf("%q is neither %s nor %s", value, Terraform, ClusterAPI)
 }
 
-// ownerOf goes by custom for Terraform, which adds no tag of its own.
+// ownerOf recognizes Terraform by the tags that people commonly set, since it adds none of its own.
 func ownerOf(set tags.Set) (owner Owner) {
 	separators := strings.NewReplacer("-", "", "_", "", " ", "")
 	for key, value := range set {
 		if strings.HasPrefix(key, "sigs.k8s.io/cluster-api-provider-aws/cluster/") {
 			return ClusterAPI
 		}
-		key, value = separators.Replace(strings.ToLower(key)), strings.ToLower(strings.TrimSpace(value))
+		key = separators.Replace(strings.ToLower(key))
+		value = strings.ToLower(strings.TrimSpace(value))
+		namesTool := key == "managedby" || key == "createdby" || key == "provisioner"
 		if key == "terraformawsmodules" || key == "terraform" && value == "true" ||
-			slices.Contains([]string{"managedby", "createdby", "provisioner"}, key) && (value == "terraform" || value == "opentofu") {
+			namesTool && (value == "terraform" || value == "opentofu") {
 			owner = Terraform
 		}
 	}
@@ -69,7 +70,8 @@ func (o Owner) Declare(groups []Group) string {
 	for _, g := range groups {
 		h := g.Wanted
 		if o == ClusterAPI {
-			blocks = append(blocks, fmt.Sprintf(clusterAPIForm, text.Line(g.Name), h.Name, h.transition(), h.TimeoutSeconds, h.DefaultResult))
+			blocks = append(blocks, fmt.Sprintf(clusterAPIForm, text.Line(g.Name), h.Name,
+				h.transition(), h.TimeoutSeconds, h.DefaultResult))
 			continue
 		}
 		label := "offramp_" + strings.Map(hclLetter, g.Name)
@@ -80,7 +82,8 @@ func (o Owner) Declare(groups []Group) string {
 			label += "_"
 		}
 		taken[label] = true
-		blocks = append(blocks, fmt.Sprintf(terraformForm, label, hclString(h.Name), hclString(g.Name), h.transition(), h.TimeoutSeconds, h.DefaultResult))
+		blocks = append(blocks, fmt.Sprintf(terraformForm, label, hclString(h.Name), hclString(g.Name),
+			h.transition(), h.TimeoutSeconds, h.DefaultResult))
 	}
 	return strings.Join(blocks, "\n")
 }

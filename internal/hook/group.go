@@ -41,29 +41,33 @@ type Group struct {
 	ReplacesDeregistered bool
 }
 
+// InState returns the ids of the group's instances that are in that lifecycle state, in order.
+func (g Group) InState(state string) (instances []string) {
+	for id, s := range g.States {
+		if s == state {
+			instances = append(instances, id)
+		}
+	}
+	slices.Sort(instances)
+	return instances
+}
+
 // NotIgnored returns the groups that no tag exempts.
 func NotIgnored(groups []Group) []Group {
 	return slices.DeleteFunc(slices.Clone(groups), func(g Group) bool { return g.Tags.Ignored() })
 }
 
-// An instance in TerminatingWait waits on a terminate hook, and is then terminated.
+// Lifecycle states. An instance in TerminatingWait waits on a terminate hook, and one in PendingWait on a launch hook.
 const (
 	InService       = "InService"
 	TerminatingWait = "Terminating:Wait"
+	PendingWait     = "Pending:Wait"
+	// WarmedPendingWait is the state of a launch into a warm pool, and also of a return to one, which waits on the terminate hooks.
+	WarmedPendingWait = "Warmed:Pending:Wait"
 )
 
 // RetainFix is how to make a group retain.
 const RetainFix = "set TerminateHookAbandon to retain in the group's instance lifecycle policy"
-
-// Hook is a lifecycle hook's settings.
-type Hook struct {
-	Name          string
-	Heartbeat     time.Duration
-	Global        time.Duration
-	DefaultResult string
-	// Alone means that the group has no other hook for that transition.
-	Alone bool
-}
 
 // Group returns the group of that name, or nil if there is none.
 func (c Client) Group(ctx context.Context, name string) (*Group, error) {
@@ -105,36 +109,16 @@ func (c Client) describe(ctx context.Context, in *autoscaling.DescribeAutoScalin
 			return nil, fmt.Errorf("describing groups: %w", err)
 		}
 		for _, g := range page.AutoScalingGroups {
-			group := Group{Name: aws.ToString(g.AutoScalingGroupName), Tags: tags.Set{}, States: map[string]string{}, HasPool: g.WarmPoolConfiguration != nil, Short: short(g)}
-			group.Desired = int(aws.ToInt32(g.DesiredCapacity))
-			group.SizedByResources = sizedByResources(g)
-			group.CannotLaunch = suspends(g, "Launch")
-			group.Rebalances = aws.ToBool(g.CapacityRebalance)
-			group.Unsettled = unsettled(g)
-			group.ReplacesDeregistered = strings.Contains(aws.ToString(g.HealthCheckType), "ELB") &&
-				len(g.LoadBalancerNames)+len(g.TargetGroupARNs)+len(g.TrafficSources) > 0 && !suspends(g, "HealthCheck") && !suspends(g, "ReplaceUnhealthy")
-			if p := g.InstanceLifecyclePolicy; p != nil && p.RetentionTriggers != nil {
-				group.Retains = p.RetentionTriggers.TerminateHookAbandon == types.RetentionActionRetain
-			}
-			for _, tag := range g.Tags {
-				group.Tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
-			}
-			for _, i := range g.Instances {
-				group.States[aws.ToString(i.InstanceId)] = string(i.LifecycleState)
-			}
-			groups = append(groups, group)
+			groups = append(groups, convertGroup(g))
 		}
 	}
 	return groups, nil
 }
 
-func suspends(g types.AutoScalingGroup, process string) bool {
-	return slices.ContainsFunc(g.SuspendedProcesses, func(p types.SuspendedProcess) bool { return aws.ToString(p.ProcessName) == process })
-}
-
 // AddPool adds the instances that are in the group's warm pool, or on their way there.
 func (c Client) AddPool(ctx context.Context, g Group) error {
-	for pages := autoscaling.NewDescribeWarmPoolPaginator(c.API, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &g.Name}); pages.HasMorePages(); {
+	pages := autoscaling.NewDescribeWarmPoolPaginator(c.API, &autoscaling.DescribeWarmPoolInput{AutoScalingGroupName: &g.Name})
+	for pages.HasMorePages() {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return fmt.Errorf("describing the warm pool of %s: %w", g.Name, err)
@@ -152,8 +136,8 @@ var mentionedInstance = regexp.MustCompile(`\bi-[0-9a-f]+\b`)
 // ActivityStarts returns, by instance, when each of the group's scaling activities in progress began.
 func (c Client) ActivityStarts(ctx context.Context, group string) (map[string]time.Time, error) {
 	starts := map[string]time.Time{}
-	pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.API, &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group})
-	for pages.HasMorePages() {
+	in := &autoscaling.DescribeScalingActivitiesInput{AutoScalingGroupName: &group}
+	for pages := autoscaling.NewDescribeScalingActivitiesPaginator(c.API, in); pages.HasMorePages(); {
 		page, err := pages.NextPage(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("describing the scaling activities of %s: %w", group, err)
@@ -169,42 +153,14 @@ func (c Client) ActivityStarts(ctx context.Context, group string) (map[string]ti
 	return starts, nil
 }
 
-// Hooks returns a group's hooks for the Client's transition, ours or not.
-func (c Client) Hooks(ctx context.Context, group string) ([]Hook, error) {
-	out, err := c.API.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &group})
-	if err != nil {
-		return nil, fmt.Errorf("describing the hooks of %s: %w", group, err)
-	}
-	var hooks []Hook
-	for _, h := range out.LifecycleHooks {
-		if aws.ToString(h.LifecycleTransition) == c.Transition() {
-			hooks = append(hooks, Hook{
-				Name:          aws.ToString(h.LifecycleHookName),
-				Heartbeat:     time.Duration(aws.ToInt32(h.HeartbeatTimeout)) * time.Second,
-				Global:        time.Duration(aws.ToInt32(h.GlobalTimeout)) * time.Second,
-				DefaultResult: aws.ToString(h.DefaultResult),
-			})
-		}
-	}
-	return hooks, nil
-}
-
-// Hook returns our hook on a group, or nil if it has none.
-func (c Client) Hook(ctx context.Context, group string) (*Hook, error) {
-	hooks, err := c.Hooks(ctx, group)
-	if i := slices.IndexFunc(hooks, func(h Hook) bool { return h.Name == c.Name }); i >= 0 {
-		hooks[i].Alone = len(hooks) == 1
-		return &hooks[i], nil
-	}
-	return nil, err
-}
-
 // Waiting returns an action under our hook's name for each instance of the group
 // that waits to leave. It may be waiting on another hook: only a heartbeat tells.
 func (c Client) Waiting(g Group) []Action {
 	var actions []Action
 	for id, state := range g.States {
-		a := Action{Instance: id, Group: g.Name, Hook: c.Name, Pooled: state == "Warmed:Terminating:Wait", Returns: state == "ReplacingRootVolume:Wait"}
+		a := Action{Instance: id, Group: g.Name, Hook: c.Name}
+		a.Pooled = state == "Warmed:Terminating:Wait"
+		a.Returns = state == "ReplacingRootVolume:Wait"
 		a.Survives = a.Returns || strings.HasPrefix(state, "Warmed:Pending")
 		if a.Survives || a.Pooled || state == TerminatingWait {
 			actions = append(actions, a)

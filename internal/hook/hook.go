@@ -3,64 +3,23 @@ package hook
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"regexp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
-	"github.com/aws/smithy-go"
-
-	"github.com/offramp/offramp/internal/report"
 )
 
-// Terminating is the transition of a terminate hook.
-const Terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
-
-// TokenLength is that of every lifecycle action token.
-const TokenLength = 36
-
-// InstanceID matches an instance id.
-var InstanceID = regexp.MustCompile(`^i-(\w{8}|\w{17})$`)
-
-// ErrClosed means that the action has been completed, or has timed out.
-var ErrClosed = errors.New("the lifecycle action is no longer open")
-
-// Action is one instance waiting on one hook, or on none if an operator drains it by hand.
-type Action struct {
-	Instance string `json:"instance"`
-	Group    string `json:"group"`
-	Hook     string `json:"hook"`
-	// Token is empty for an action that was found by looking, since no API lists tokens.
-	Token string    `json:"token,omitempty"`
-	Began time.Time `json:"began,omitzero"`
-	// Survives means that the instance is not terminated: it is bound for a warm pool, will be stopped, or Returns.
-	Survives bool `json:"survives,omitempty"`
-	// Returns means that it comes straight back into service, with a new root volume.
-	Returns bool `json:"returns,omitempty"`
-	// Pooled means that it is being removed from a warm pool.
-	Pooled bool `json:"pooled,omitempty"`
-	// Interrupted is when EC2 will take a Spot instance, whatever any hook says.
-	Interrupted time.Time `json:"interrupted,omitzero"`
-}
-
-// API is the part of Auto Scaling that the function calls.
-type API interface {
-	autoscaling.DescribeAutoScalingGroupsAPIClient
-	autoscaling.DescribeWarmPoolAPIClient
-	autoscaling.DescribeScalingActivitiesAPIClient
-	autoscaling.DescribeInstanceRefreshesAPIClient
-	DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...func(*autoscaling.Options)) (*autoscaling.DescribeLifecycleHooksOutput, error)
-	RecordLifecycleActionHeartbeat(context.Context, *autoscaling.RecordLifecycleActionHeartbeatInput, ...func(*autoscaling.Options)) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error)
-	CompleteLifecycleAction(context.Context, *autoscaling.CompleteLifecycleActionInput, ...func(*autoscaling.Options)) (*autoscaling.CompleteLifecycleActionOutput, error)
-	TerminateInstanceInAutoScalingGroup(context.Context, *autoscaling.TerminateInstanceInAutoScalingGroupInput, ...func(*autoscaling.Options)) (*autoscaling.TerminateInstanceInAutoScalingGroupOutput, error)
-}
+// The transitions of a terminate hook and of a launch hook.
+const (
+	Terminating = "autoscaling:EC2_INSTANCE_TERMINATING"
+	Launching   = "autoscaling:EC2_INSTANCE_LAUNCHING"
+)
 
 // Client acts for one cluster and one hook name.
 type Client struct {
-	API     API
+	API     *autoscaling.Client
 	Limiter *Limiter
 	Cluster string
 	Name    string
@@ -68,51 +27,57 @@ type Client struct {
 	Launch bool
 }
 
-// Heartbeat restarts the action's timeout. It is also the only way to learn that an action is open.
-func (c Client) Heartbeat(ctx context.Context, a Action) error {
-	in := &autoscaling.RecordLifecycleActionHeartbeatInput{AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook}
-	in.LifecycleActionToken, in.InstanceId = a.identity()
-	_, err := c.API.RecordLifecycleActionHeartbeat(ctx, in)
-	return c.explain(ctx, a, "sending a heartbeat", err)
+// ForLaunchHook returns a Client for the launch hook of that name, which shares this one's Limiter.
+func (c Client) ForLaunchHook(name string) Client {
+	c.Name = name
+	c.Launch = true
+	return c
 }
 
-// Complete lets the instance go. It tries once, so that the caller knows whose doing ErrClosed can be.
-func (c Client) Complete(ctx context.Context, a Action, result report.Result) error {
-	in := &autoscaling.CompleteLifecycleActionInput{
-		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, LifecycleActionResult: aws.String(string(result)),
+// Transition is that of the Client's hook.
+func (c Client) Transition() string {
+	if c.Launch {
+		return Launching
 	}
-	in.LifecycleActionToken, in.InstanceId = a.identity()
-	_, err := c.API.CompleteLifecycleAction(ctx, in, func(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} })
-	return c.explain(ctx, a, "completing the hook", err)
+	return Terminating
 }
 
-// identity prefers the token, which an instance's next action doesn't share.
-func (a Action) identity() (token, instance *string) {
-	if a.Token != "" {
-		return &a.Token, nil
-	}
-	return nil, &a.Instance
+// Hook is a lifecycle hook's settings.
+type Hook struct {
+	Name          string
+	Heartbeat     time.Duration
+	Global        time.Duration
+	DefaultResult string
+	// Alone means that the group has no other hook for that transition.
+	Alone bool
 }
 
-func (c Client) explain(ctx context.Context, a Action, doing string, err error) error {
-	if err == nil {
-		return nil
+// Hooks returns a group's hooks for the Client's transition, ours or not.
+func (c Client) Hooks(ctx context.Context, group string) ([]Hook, error) {
+	out, err := c.API.DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &group})
+	if err != nil {
+		return nil, fmt.Errorf("describing the hooks of %s: %w", group, err)
 	}
-	if api, ok := errors.AsType[smithy.APIError](err); ok && api.ErrorCode() == "ValidationError" {
-		if strings.HasPrefix(api.ErrorMessage(), "No active Lifecycle Action found") || c.vanished(ctx, a) {
-			return ErrClosed
+	var hooks []Hook
+	for _, h := range out.LifecycleHooks {
+		if aws.ToString(h.LifecycleTransition) == c.Transition() {
+			hooks = append(hooks, Hook{
+				Name:          aws.ToString(h.LifecycleHookName),
+				Heartbeat:     time.Duration(aws.ToInt32(h.HeartbeatTimeout)) * time.Second,
+				Global:        time.Duration(aws.ToInt32(h.GlobalTimeout)) * time.Second,
+				DefaultResult: aws.ToString(h.DefaultResult),
+			})
 		}
 	}
-	return fmt.Errorf("%s: %w", doing, err)
+	return hooks, nil
 }
 
-// vanished reports whether the action's group or hook has been deleted. AWS
-// doesn't document its words for that, so we look.
-func (c Client) vanished(ctx context.Context, a Action) bool {
-	group, err := c.Group(ctx, a.Group)
-	if err != nil || group == nil {
-		return err == nil
+// Hook returns our hook on a group, or nil if it has none.
+func (c Client) Hook(ctx context.Context, group string) (*Hook, error) {
+	hooks, err := c.Hooks(ctx, group)
+	if i := slices.IndexFunc(hooks, func(h Hook) bool { return h.Name == c.Name }); i >= 0 {
+		hooks[i].Alone = len(hooks) == 1
+		return &hooks[i], nil
 	}
-	hook, err := c.Hook(ctx, a.Group)
-	return err == nil && hook == nil
+	return nil, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
 	"github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
 	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/middleware"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -27,10 +28,7 @@ var (
 	action  = hook.Action{Instance: "i-1", Group: "workers", Hook: "offramp"}
 )
 
-type options = func(*autoscaling.Options)
-
 type stub struct {
-	hook.API
 	groups              []types.AutoScalingGroup
 	hooks               []types.LifecycleHook
 	groupsErr, hooksErr error
@@ -38,22 +36,27 @@ type stub struct {
 	act func(token, instance *string) error
 }
 
-func (s stub) client() hook.Client { return hook.Client{API: s, Cluster: "demo", Name: "offramp"} }
-
-func (s stub) DescribeAutoScalingGroups(context.Context, *autoscaling.DescribeAutoScalingGroupsInput, ...options) (*autoscaling.DescribeAutoScalingGroupsOutput, error) {
-	return &autoscaling.DescribeAutoScalingGroupsOutput{AutoScalingGroups: s.groups}, s.groupsErr
-}
-
-func (s stub) DescribeLifecycleHooks(context.Context, *autoscaling.DescribeLifecycleHooksInput, ...options) (*autoscaling.DescribeLifecycleHooksOutput, error) {
-	return &autoscaling.DescribeLifecycleHooksOutput{LifecycleHooks: s.hooks}, s.hooksErr
-}
-
-func (s stub) RecordLifecycleActionHeartbeat(_ context.Context, in *autoscaling.RecordLifecycleActionHeartbeatInput, _ ...options) (*autoscaling.RecordLifecycleActionHeartbeatOutput, error) {
-	return nil, s.act(in.LifecycleActionToken, in.InstanceId)
-}
-
-func (s stub) CompleteLifecycleAction(_ context.Context, in *autoscaling.CompleteLifecycleActionInput, _ ...options) (*autoscaling.CompleteLifecycleActionOutput, error) {
-	return nil, s.act(in.LifecycleActionToken, in.InstanceId)
+// client answers each call before the SDK makes a request of it.
+func (s stub) client() hook.Client {
+	answer := middleware.InitializeMiddlewareFunc("stub", func(
+		_ context.Context, call middleware.InitializeInput, _ middleware.InitializeHandler,
+	) (out middleware.InitializeOutput, _ middleware.Metadata, err error) {
+		switch in := call.Parameters.(type) {
+		case *autoscaling.DescribeAutoScalingGroupsInput:
+			out.Result, err = &autoscaling.DescribeAutoScalingGroupsOutput{AutoScalingGroups: s.groups}, s.groupsErr
+		case *autoscaling.DescribeLifecycleHooksInput:
+			out.Result, err = &autoscaling.DescribeLifecycleHooksOutput{LifecycleHooks: s.hooks}, s.hooksErr
+		case *autoscaling.RecordLifecycleActionHeartbeatInput:
+			out.Result, err = &autoscaling.RecordLifecycleActionHeartbeatOutput{}, s.act(in.LifecycleActionToken, in.InstanceId)
+		case *autoscaling.CompleteLifecycleActionInput:
+			out.Result, err = &autoscaling.CompleteLifecycleActionOutput{}, s.act(in.LifecycleActionToken, in.InstanceId)
+		}
+		return out, middleware.Metadata{}, err
+	})
+	api := autoscaling.New(autoscaling.Options{}, autoscaling.WithAPIOptions(func(stack *middleware.Stack) error {
+		return stack.Initialize.Add(answer, middleware.Before)
+	}))
+	return hook.Client{API: api, Cluster: "demo", Name: "offramp"}
 }
 
 func TestTheIntervalLeavesTimeToRecover(t *testing.T) {

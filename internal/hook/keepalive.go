@@ -16,10 +16,11 @@ import (
 // has to expire, and the next tick to come.
 const SafeTimeout = 180 * time.Second
 
+// shortestTimeout is the least heartbeat timeout that Auto Scaling accepts. It is assumed while the real one is unknown.
 const shortestTimeout = 30 * time.Second
 
-// Interval is the time between heartbeats. Where the timeout allows, it leaves
-// two minutes for recovery from a crash that comes just as a heartbeat is due.
+// Interval is the time between heartbeats: 5 s for a timeout of 30 s, 30 s for 180 s, 90 s for 300 s, and 5 minutes at most.
+// From SafeTimeout up, it leaves at least two minutes for recovery from a crash that comes just as a heartbeat is due.
 func (h Hook) Interval() time.Duration {
 	return min(max(h.Heartbeat/6, (h.Heartbeat-2*time.Minute)/2), 5*time.Minute)
 }
@@ -39,7 +40,7 @@ type KeepAlive struct {
 	last    time.Time
 	// overdue means that the first heartbeat is not to wait for an interval.
 	overdue bool
-	// cancelNext calls off the next routine heartbeat. needed is what the action adds to the Limiter's least rate.
+	// cancelNext cancels the next routine heartbeat. needed is the action's share of the Limiter's minimum rate.
 	cancelNext func()
 	needed     float64
 }
@@ -54,14 +55,15 @@ func (c Client) KeepAlive(ctx context.Context, log *slog.Logger, a Action, timeo
 	return k
 }
 
-// update makes a change, and plans the next heartbeat by it. While the timeout is unknown, it counts as the shortest that there is.
+// update calls f under the lock, and then reschedules the next heartbeat.
 func (k *KeepAlive) update(f func()) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	f()
 	k.cancelNext()
 	k.client.Limiter.need(-k.needed)
-	if k.needed = 0; k.ctx.Err() != nil {
+	k.needed = 0
+	if k.ctx.Err() != nil {
 		return
 	}
 	if k.timeout > 0 {
@@ -71,6 +73,7 @@ func (k *KeepAlive) update(f func()) {
 	ctx, cancel := context.WithCancel(k.ctx)
 	interval := Hook{Heartbeat: cmp.Or(k.timeout, shortestTimeout)}.Interval()
 	if !k.last.IsZero() && k.client.Limiter.scarce() {
+		// This saves calls, but it then takes a timeout of 300 s to be sure of outlasting a crash.
 		interval = max(interval, k.timeout/2)
 	} else if k.last.IsZero() && k.overdue {
 		interval = 0
@@ -91,7 +94,7 @@ func (k *KeepAlive) Resume() *KeepAlive {
 	return k
 }
 
-// Shorten tells of a reading of the hook. AWS doesn't say whether a change applies
+// Shorten takes a new reading of the hook's timeout. AWS doesn't say whether a change applies
 // to an open action, so heartbeats follow the shortest timeout that has been seen.
 func (k *KeepAlive) Shorten(timeout time.Duration) {
 	k.mu.Lock()
@@ -114,7 +117,8 @@ func (k *KeepAlive) Open() bool {
 	return !k.Last().IsZero() && time.Now().Before(k.expires()) && !k.Closed()
 }
 
-// expires is when the action times out. With no known heartbeat, it is taken to have lost two minutes at most before we came.
+// expires is when the action times out. If no heartbeat is known, the timeout counts from the
+// action's start, but from no earlier than two minutes before the KeepAlive was created.
 func (k *KeepAlive) expires() time.Time {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -122,7 +126,7 @@ func (k *KeepAlive) expires() time.Time {
 	return since.Add(cmp.Or(k.timeout, shortestTimeout))
 }
 
-// Reserve waits for the action's turn at Auto Scaling's rate limit. A Confirm under the returned context is sent at once.
+// Reserve waits for a ticket from the Limiter. A Confirm under the returned context is sent at once.
 func (k *KeepAlive) Reserve(ctx context.Context) context.Context {
 	return k.client.Limiter.reserve(ctx, priority{expires: k.expires()})
 }
@@ -130,7 +134,7 @@ func (k *KeepAlive) Reserve(ctx context.Context) context.Context {
 // Confirm sends a heartbeat for a caller that needs to know whether the action is open.
 func (k *KeepAlive) Confirm(ctx context.Context) error { return k.send(k.Reserve(ctx)) }
 
-// ConfirmNow is Confirm for a caller that has no time to wait for other calls.
+// ConfirmNow is Confirm ahead of all other calls. It gets there by claiming that the action has expired.
 func (k *KeepAlive) ConfirmNow(ctx context.Context) error {
 	return k.send(k.client.Limiter.reserve(ctx, priority{expires: k.created.Add(-time.Hour)}))
 }

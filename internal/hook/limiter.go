@@ -24,7 +24,7 @@ const (
 
 	// expiryMargin is the least time that should be left of an action when its heartbeat is sent. It outlasts a crash.
 	expiryMargin = 90 * time.Second
-	// yieldEvery gives one turn in ten to the kind of call that is not going first, so that neither starves the other.
+	// One call in yieldEvery is of the kind that is not going first, so that neither kind starves the other.
 	yieldEvery = 10
 )
 
@@ -37,9 +37,9 @@ type Limiter struct {
 	timer   *time.Timer
 	// next is when the next call may go.
 	next            time.Time
-	turns, inFlight int
+	picks, inFlight int
 
-	// cut is when throttling last lowered the rate, to base. It is zero before the first.
+	// cut is when throttling last lowered the rate, and base what it was lowered to. cut is zero until then.
 	cut  time.Time
 	base float64
 	// accepted has the times of the calls of the last second that were not throttled.
@@ -69,7 +69,7 @@ func (l *Limiter) rate(now time.Time) float64 {
 	return min(max(grown, l.needed, minRate), maxRate)
 }
 
-// wait returns when it is the call's turn, or with ctx's error.
+// wait returns when the call may be sent, or with ctx's error.
 func (l *Limiter) wait(ctx context.Context, p priority) error {
 	if l == nil || ctx.Err() != nil {
 		return ctx.Err()
@@ -95,7 +95,7 @@ func (l *Limiter) dispatch() {
 		l.next = earliest
 	}
 	if l.inFlight >= maxInFlight {
-		return // an answer calls again
+		return // answered dispatches again
 	}
 	for len(l.waiting) > 0 && !l.next.After(now) {
 		w := l.pick(now, rate)
@@ -113,8 +113,8 @@ func (l *Limiter) dispatch() {
 	}
 }
 
-// pick puts heartbeats first, by nearest expiry, as soon as it would take all the time that is left to send
-// them. Until then they yield to the calls that end departures, since each of those saves later heartbeats.
+// pick chooses the next call. Reads and completions usually go first, since a departure that ends needs no more heartbeats.
+// Heartbeats go first, by nearest expiry, once sending them all would take the time that the nearest has left.
 func (l *Limiter) pick(now time.Time, rate float64) *waiter {
 	var other, nearest, awaited *waiter
 	heartbeats := 0
@@ -133,9 +133,9 @@ func (l *Limiter) pick(now time.Time, rate float64) *waiter {
 			awaited = w
 		}
 	}
-	l.turns++
+	l.picks++
 	urgent := nearest != nil && (nearest.expires.Sub(now)-expiryMargin).Seconds() < float64(heartbeats)/rate
-	yield := l.turns%yieldEvery == 0
+	yield := l.picks%yieldEvery == 0
 	switch {
 	case urgent && yield:
 		return cmp.Or(other, nearest)
@@ -171,7 +171,8 @@ func (l *Limiter) answered(sent time.Time, throttled bool) {
 			l.accepted = append(l.accepted, now)
 		case sent.Sub(l.cut) > burstTime: // an earlier call says nothing of the present rate
 			l.base = max(backOff*min(l.rate(now), float64(len(l.accepted))), minRate)
-			l.cut, l.next = now, now.Add(burstTime)
+			l.cut = now
+			l.next = now.Add(burstTime)
 		}
 	})
 }

@@ -20,7 +20,7 @@ func NewClient(config aws.Config, cluster, name string) Client {
 	return Client{API: api, Limiter: limiter, Cluster: cluster, Name: name}
 }
 
-// ticket is a place that a context has won in the Limiter's queue. It is good for one request.
+// ticket is the Limiter's permission to send one request. A context carries it.
 type ticket struct {
 	priority
 	used atomic.Bool
@@ -29,15 +29,20 @@ type ticket struct {
 type ticketKey struct{}
 
 // reserve waits for a ticket, unless ctx has one, and returns a context whose next request is sent at once.
-// To wait here, and not inside the SDK, takes far less memory and counts towards no request's timeout.
+// Waiting here takes far less memory than waiting inside the SDK, and doesn't count towards a request's timeout.
 func (l *Limiter) reserve(ctx context.Context, p priority) context.Context {
-	if t, ok := ctx.Value(ticketKey{}).(*ticket); ok && !t.used.Load() || l.wait(ctx, p) != nil {
+	if t, ok := ctx.Value(ticketKey{}).(*ticket); ok && !t.used.Load() {
+		return ctx
+	}
+	if l.wait(ctx, p) != nil {
 		return ctx
 	}
 	return context.WithValue(ctx, ticketKey{}, &ticket{priority: p})
 }
 
-func (l *Limiter) handle(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (out middleware.FinalizeOutput, meta middleware.Metadata, err error) {
+func (l *Limiter) handle(
+	ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler,
+) (out middleware.FinalizeOutput, meta middleware.Metadata, err error) {
 	switch t, ok := ctx.Value(ticketKey{}).(*ticket); {
 	case !ok:
 		err = l.wait(ctx, priority{})

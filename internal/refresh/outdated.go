@@ -13,9 +13,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 )
 
+type (
+	groupsAPI    = autoscaling.DescribeAutoScalingGroupsAPIClient
+	templatesAPI = ec2.DescribeLaunchTemplatesAPIClient
+)
+
 // Outdated returns, in order, the group's instances in service that the refresh is to replace.
 // Unless it skips matching instances, those include the ones that it has launched itself.
-func (r Refresh) Outdated(ctx context.Context, groups autoscaling.DescribeAutoScalingGroupsAPIClient, templates ec2.DescribeLaunchTemplatesAPIClient, group string) ([]string, error) {
+func (r Refresh) Outdated(ctx context.Context, groups groupsAPI, templates templatesAPI, group string) ([]string, error) {
 	out, err := groups.DescribeAutoScalingGroups(ctx, &autoscaling.DescribeAutoScalingGroupsInput{AutoScalingGroupNames: []string{group}})
 	if err != nil {
 		return nil, fmt.Errorf("describing the group %s: %w", group, err)
@@ -54,8 +59,9 @@ func (c configuration) matches(i types.Instance) bool {
 }
 
 // configurations returns none for a group that has a launch configuration in place of a template.
-func configurations(ctx context.Context, api ec2.DescribeLaunchTemplatesAPIClient, d types.DesiredConfiguration) (all []configuration, err error) {
-	template, overrides := d.LaunchTemplate, []types.LaunchTemplateOverrides{{}}
+func configurations(ctx context.Context, api templatesAPI, d types.DesiredConfiguration) (all []configuration, err error) {
+	template := d.LaunchTemplate
+	overrides := []types.LaunchTemplateOverrides{{}}
 	if p := d.MixedInstancesPolicy; p != nil && p.LaunchTemplate != nil {
 		template = p.LaunchTemplate.LaunchTemplateSpecification
 		if len(p.LaunchTemplate.Overrides) > 0 {
@@ -82,7 +88,7 @@ func configurations(ctx context.Context, api ec2.DescribeLaunchTemplatesAPIClien
 }
 
 // resolve returns the template's id, and the number that $Latest or $Default stands for.
-func resolve(ctx context.Context, api ec2.DescribeLaunchTemplatesAPIClient, spec *types.LaunchTemplateSpecification) (configuration, error) {
+func resolve(ctx context.Context, api templatesAPI, spec *types.LaunchTemplateSpecification) (configuration, error) {
 	c := configuration{templateID: aws.ToString(spec.LaunchTemplateId), version: aws.ToString(spec.Version)}
 	in := &ec2.DescribeLaunchTemplatesInput{LaunchTemplateIds: []string{c.templateID}}
 	if c.templateID == "" {

@@ -94,7 +94,8 @@ type Options struct {
 // Planned returns the refresh that Start would make, for Outdated.
 func (o Options) Planned() Refresh { return Refresh{SkipsMatching: !o.All, skipsProtected: true} }
 
-// Start begins a refresh that launches before it terminates, and returns its id. It is never rolled back, since that would drain more nodes.
+// Start begins a refresh that launches before it terminates, and returns its id.
+// It is never rolled back, since that would drain more nodes.
 func Start(ctx context.Context, api *autoscaling.Client, group string, o Options) (string, error) {
 	out, err := api.StartInstanceRefresh(ctx, &autoscaling.StartInstanceRefreshInput{
 		AutoScalingGroupName: &group,
