@@ -23,8 +23,8 @@ import (
 )
 
 const (
-	// admitTimeout is how long admission outlasts failing calls. It outlasts throttling for as long as that goes on.
-	// A Spot warning is tried until its interruption, since it has no minute to spare for being read again.
+	// admitTimeout is how long admission retries calls that fail. Throttling restarts it. A Spot warning is
+	// retried until its interruption, since it can't wait a minute for its event to be read again.
 	admitTimeout = 20 * time.Second
 	// readTimeout is how long work waits for a read that it can do without.
 	readTimeout = 5 * time.Second
@@ -51,12 +51,12 @@ type admission struct {
 
 func ignore(reason string) (admission, error) { return admission{ignored: reason}, nil }
 
-// screen returns the events that it takes a call to judge, each once.
-func (c *Controller) screen(events []record.Event, result *Result) (rest []record.Event) {
+// filterEvents drops duplicates, and the events that can be ignored without any call.
+func (c *Controller) filterEvents(events []record.Event, result *Result) (rest []record.Event) {
 	seen := map[store.Key]bool{}
 	for _, e := range events {
 		key := store.EventKeyOf(e)
-		if reason := c.whyPointless(e); reason != "" {
+		if reason := c.whyIgnored(e); reason != "" {
 			result.ignore(key, reason)
 		} else if !seen[key] {
 			e.Received = time.Now().UTC()
@@ -67,8 +67,8 @@ func (c *Controller) screen(events []record.Event, result *Result) (rest []recor
 	return rest
 }
 
-// whyPointless says why an event asks for nothing, where that takes no call to tell.
-func (c *Controller) whyPointless(e record.Event) string {
+// whyIgnored says why an event asks for nothing, if that can be told without any call.
+func (c *Controller) whyIgnored(e record.Event) string {
 	s, kind := c.Settings, e.Kind()
 	switch {
 	case kind == record.KindSpot && change.Due(e.Interrupted, time.Now()):
@@ -93,9 +93,9 @@ func (c *Controller) whyPointless(e record.Event) string {
 	return ""
 }
 
-// admit checks that a candidate is ours and open. Its reads are shared with other admissions, so that it costs one heartbeat.
+// admit checks that a candidate is ours and open. Admissions share their reads, so each costs only a heartbeat.
 func (c *Controller) admit(ctx context.Context, cand candidate) (result admission, err error) {
-	if reason := c.whyPointless(cand.Event); reason != "" {
+	if reason := c.whyIgnored(cand.Event); reason != "" {
 		return ignore(reason)
 	}
 	giveUpAt := time.Now().Add(admitTimeout)
@@ -253,7 +253,8 @@ func (c *Controller) admitLaunch(ctx context.Context, cand *candidate) (admissio
 	if err := c.readGroup(ctx, cand); err != nil {
 		return admission{}, err
 	}
-	a, closed := cand.Action, cand.Instance+" has no open action on our launch hook"
+	a := cand.Action
+	closed := a.Instance + " has no open action on our launch hook"
 	if cand.group == nil || !cand.group.Tags.Name(c.Settings.ClusterName) {
 		return ignore(fmt.Sprintf("the group %q is not this cluster's", a.Group))
 	}

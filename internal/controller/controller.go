@@ -51,7 +51,7 @@ type invocation struct {
 	result *Result
 }
 
-// Run sees to the events and, on a tick, to the actions whose events were lost. ctx must have
+// Run handles the events and, on a tick, the actions whose events were lost. ctx must have
 // a deadline. Shortly before that, or when ctx is cancelled, the work is handed over.
 func (c *Controller) Run(ctx context.Context, events []record.Event, tick bool) *Result {
 	defer c.background.Wait()
@@ -62,7 +62,7 @@ func (c *Controller) Run(ctx context.Context, events []record.Event, tick bool) 
 	if c.Settings.Mode != config.Act { // a plan leaves nothing to take over
 		in.store = store.InMemory()
 	}
-	in.events = c.screen(events, in.result)
+	in.events = c.filterEvents(events, in.result)
 	if len(in.events) > 0 || in.tick {
 		c.run(ctx, in)
 	}
@@ -123,7 +123,7 @@ func closingContext(invocation context.Context) (context.Context, context.Cancel
 // inParallel is how many calls to S3 an invocation may have open, besides those for the lease and the listings.
 const inParallel = 32
 
-// each does something for every item, a few at a time, and returns each one's error.
+// each calls do for every item, inParallel at a time, and returns each one's error.
 func each[T any](items []T, do func(T) error) []error {
 	errs := make([]error, len(items))
 	var all errgroup.Group

@@ -24,11 +24,14 @@ const (
 
 	// stableTime is how long after its start a departure is held responsible for a crash of the process.
 	stableTime = 20 * time.Second
-	// A crash counts against every departure that has just started. So after crashesToDelay in a row, each starts at
-	// a random time within crashDelay, which doubles with each further crash. The innocent then survive, and stop counting.
+	// A crash counts against every departure that has just started, since the one at fault is unknown. So after crashesToDelay
+	// in a row, each starts at a random time within crashDelay, which doubles with each further crash.
+	// That spreads their starts, so that the others outlive stableTime and their counts are reset.
 	crashesToDelay, crashDelay = 2, 2 * time.Minute
-	// After crashesToSetAside, a departure is only kept alive. A Spot instance is tried every spotCrashDelay until its interruption.
-	crashesToSetAside, spotCrashDelay = 5, time.Second
+	// After crashesToSetAside, a departure is only kept alive, so that it can't go on taking the others down.
+	crashesToSetAside = 5
+	// A Spot instance can't be held, so its departure is tried every spotCrashDelay until the interruption.
+	spotCrashDelay = time.Second
 
 	// planTimeout is the longest that an instance is held for the sake of its plan.
 	planTimeout = 15 * time.Second
@@ -62,13 +65,13 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 		return e.startAt, l.commit(ctx, e)
 	}
 
-	// The start is counted in the bucket first. If the process lives on, the count is taken back.
+	// The start is stored as if it were going to crash. The count is reset once the process has survived stableTime.
 	e.update(func(r *record.Record) {
 		r.Starts = e.crashes + 1
 		r.SetAside = false
 	})
 	err = l.commit(ctx, e)
-	unstored := err != nil && e.storedETag() == "" && !isSpot // nothing could take over what it would do
+	unstored := err != nil && e.storedETag() == "" && !isSpot // no other leader could resume it
 	if conflict := errors.Is(err, store.ErrConflict); conflict || unstored || ctx.Err() != nil {
 		e.update(func(r *record.Record) { r.Starts = e.crashes })
 		if !conflict && !e.cordonTried {
@@ -126,7 +129,11 @@ func (l *leader) startSteps(ctx context.Context, e *entry) {
 	go func() {
 		defer l.queue.keys.Add(e.key)
 		defer close(started.done)
-		if err := panics.Catch(func() error { started.departure.Run(ctx); return nil }); err != nil {
+		err := panics.Catch(func() error {
+			started.departure.Run(ctx)
+			return nil
+		})
+		if err != nil {
 			l.Log.Error("the departure panicked", "instance", r.Action.Instance, "error", err, panics.Stack(err))
 			started.panicked = true
 		}
@@ -186,7 +193,8 @@ func (l *leader) plan(ctx context.Context, e *entry) {
 
 	log := l.Log.With("instance", r.Action.Instance)
 	if r.Kind() == record.KindTerminate {
-		l.result.fail(e.key, retry.Do(ctx, log, "completing the hook", func(ctx context.Context) error { return l.letThrough(ctx, r.Action) }))
+		complete := func(ctx context.Context) error { return l.letThrough(ctx, r.Action) }
+		l.result.fail(e.key, retry.Do(ctx, log, "completing the hook", complete))
 	}
 	if err == nil {
 		err = l.Store.SavePlan(ctx, plan)

@@ -20,7 +20,7 @@ import (
 type entry struct {
 	key store.Key
 
-	// Only the entry's reconcile touches these. pending is what has come, and has yet to be dealt with.
+	// Only the entry's reconcile uses the fields down to conflicted. pending is what it has yet to handle.
 	pending inbox
 	// alive is nil if there is no action to keep alive.
 	alive  *hook.KeepAlive
@@ -33,7 +33,7 @@ type entry struct {
 	// unread means that the bucket's record has to be read, and conflicted that somebody else has written it.
 	unread, conflicted bool
 
-	// saving keeps to one write at a time. unsaved means that the bucket has an older record.
+	// saving allows one write at a time. unsaved means that the bucket has an older record.
 	saving  *semaphore.Weighted
 	unsaved atomic.Bool
 
@@ -41,7 +41,7 @@ type entry struct {
 	record record.Record
 	// etag is empty until the record has been stored.
 	etag string
-	// run is set while the departure's steps run. It then has the record.
+	// run is set while the departure's steps run. The current record is then the departure's, and not the one above.
 	run *run
 }
 
@@ -63,14 +63,14 @@ func (e *entry) receive(in inbox) {
 	}
 	e.pending.events = append(e.pending.events, in.events...)
 	if in.found != nil {
-		e.letDrainsGo()
+		e.releaseDrains()
 		e.pending.found = in.found
 		e.pending.cordoned = in.cordoned
 	}
 }
 
-// letDrainsGo ends the wait of other nodes' drains for this one's cordon.
-func (e *entry) letDrainsGo() {
+// releaseDrains lets the drains of other nodes stop waiting for this node's cordon.
+func (e *entry) releaseDrains() {
 	if e.pending.cordoned != nil {
 		e.pending.cordoned()
 		e.pending.cordoned = nil

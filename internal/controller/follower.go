@@ -20,15 +20,15 @@ import (
 // This file has all that an invocation does without the lease.
 
 const (
-	// takeUpTime is how long a Spot warning waits for the leader, whose own listing and admission can take most of it.
-	takeUpTime = 10 * time.Second
+	// takeUpTimeout is how long a Spot warning waits for the leader, whose own listing and admission can take most of it.
+	takeUpTimeout = 10 * time.Second
 	// cordonTimeout bounds the one try at cordoning a node whose departure has yet to start.
 	cordonTimeout = 30 * time.Second
 )
 
 // awaitTakeUp returns the Spot warnings that the leader has left in the bucket for too long.
 func awaitTakeUp(ctx context.Context, bucket *store.Store, warnings []record.Event) []record.Event {
-	ctx, cancel := context.WithTimeout(ctx, takeUpTime)
+	ctx, cancel := context.WithTimeout(ctx, takeUpTimeout)
 	defer cancel()
 	for len(warnings) > 0 && retry.Sleep(ctx, syncInterval) {
 		warnings = slices.DeleteFunc(warnings, func(e record.Event) bool {
@@ -43,7 +43,7 @@ func awaitTakeUp(ctx context.Context, bucket *store.Store, warnings []record.Eve
 func (c *Controller) waitOutOutage(ctx context.Context, in invocation, cause error) {
 	candidates := in.found
 	if in.tick && candidates == nil {
-		candidates, _ = c.search(ctx)
+		candidates, _, _ = c.search(ctx)
 	}
 	for _, e := range in.events {
 		if e.Kind() == record.KindTerminate || e.Kind() == record.KindLaunch {
@@ -80,17 +80,18 @@ func (c *Controller) keepWaiting(ctx context.Context, candidates []candidate, re
 	return int(open.Load())
 }
 
-// cordon tries once. The departure cordons its node again when it starts, and tells of a failure.
+// cordon tries once. The departure cordons its node again when it starts, and reports any failure.
 func (c *Controller) cordon(ctx context.Context, a hook.Action) {
 	ctx, cancel := context.WithTimeout(ctx, cordonTimeout)
 	defer cancel()
-	if err := panics.Catch(func() error {
+	err := panics.Catch(func() error {
 		n, err := c.Nodes.Find(ctx, node.Lookup{Instance: a.Instance, LikelyName: c.describe(ctx, a.Instance).DNSName, ByAddress: true})
 		if n != nil {
 			_, err = n.Cordon(ctx, record.Record{Action: a}.Parks())
 		}
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		c.Log.Debug("could not cordon a node that waits", "instance", a.Instance, "error", err, panics.Stack(err))
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 const gaugeInterval = time.Minute
 
-// gauge measures what blocks the departures now. It reports false if there are none.
+// gauge emits the metrics of departures that are stuck or blocked. It reports whether there was anything to measure.
 func (l *leader) gauge(entries []*entry) (measured bool) {
 	unstored, setAside, blocked := 0, 0, 0
 	for _, e := range entries {
@@ -37,7 +37,7 @@ func (l *leader) gauge(entries []*entry) (measured bool) {
 		pods := cmp.Or(step.Pods, &report.Pods{}).Blocked
 		blocked += len(pods)
 		if r.Held || !r.Action.Interrupted.IsZero() {
-			continue // its clocks stand still, or nobody can stop them
+			continue // a hold stops its timeouts, and nobody can prevent a Spot interruption
 		}
 		// A pod that won't be forced fails the drain when its time is up.
 		fails := r.Expires

@@ -3,7 +3,6 @@ package controller
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,17 +18,11 @@ import (
 
 const (
 	// syncInterval is the time between listings of the bucket. Many records make it longer, up to longestSyncInterval.
-	syncInterval, syncIntervalPerRecord, longestSyncInterval = time.Second, 2 * time.Millisecond, 4 * time.Second
+	syncInterval          = time.Second
+	syncIntervalPerRecord = 2 * time.Millisecond
+	longestSyncInterval   = 4 * time.Second
 	// pausePerRecord bounds the CPU that the loop spends on looking at all records after each change.
 	pausePerRecord = 100 * time.Microsecond
-	// searchInterval is the longest time between searches, and the time before an event that is still stored is read again.
-	searchInterval = time.Minute
-	// firstSearchDelay is for a leader that an event has started. Ticks leave the search to it, so it can't wait a whole interval.
-	firstSearchDelay = 5 * time.Second
-	// searchRetryDelay follows a search that has failed, in whole or in part.
-	searchRetryDelay = 15 * time.Second
-	// searchMaxAge is how long departures that start one after another share a search.
-	searchMaxAge = time.Second
 )
 
 // leader is an invocation while it has the lease.
@@ -55,7 +48,7 @@ type loopState struct {
 	nextRenewal, nextSync, nextGauge time.Time
 	// listed means that the bucket has been listed, and forcedRead that the workloads' last forced pods have been read.
 	listed, forcedRead bool
-	trouble            retry.Streak
+	failures           retry.Streak
 }
 
 // lead works until nothing is left, another leader has taken over, or the invocation nears its end.
@@ -93,12 +86,12 @@ func (c *Controller) lead(invocation context.Context, in invocation, lease *leas
 // loop returns when ctx ends, or when it has given up the lease for lack of work.
 func (l *leader) loop(ctx context.Context) {
 	now := time.Now()
-	s := loopState{nextRenewal: now.Add(renewInterval), trouble: retry.Streak{Log: l.Log, What: "a call to S3"}}
-	defer s.trouble.End()
+	s := loopState{nextRenewal: now.Add(renewInterval), failures: retry.Streak{Log: l.Log, What: "a call to S3"}}
+	defer s.failures.End()
 	l.sync(ctx, &s)
 	if l.found != nil {
 		l.searchAfter(searchInterval)
-		l.offerFound(l.found, true)
+		l.queue.offerFound(l.found, true, l.ExpectDeparture)
 	} else if l.tick {
 		l.startSearch(ctx)
 	}
@@ -129,7 +122,7 @@ func (l *leader) loop(ctx context.Context) {
 	}
 }
 
-// renew deposes the leader only on reading another's name in the lease. A leader that loses S3 carries on.
+// renew stops the leader only if the lease names another holder. A leader that can't reach S3 carries on.
 func (l *leader) renew(ctx context.Context, s *loopState) {
 	err := l.confirmLease(ctx)
 	s.nextRenewal = time.Now().Add(renewInterval)
@@ -175,50 +168,13 @@ func (l *leader) readForced(ctx context.Context) error {
 
 func (s *loopState) failed(err error) bool {
 	if err != nil && !errors.Is(err, context.Canceled) {
-		s.trouble.Fail(err)
+		s.failures.Fail(err)
 	}
 	return err != nil
 }
 
-func (l *leader) searchAfter(delay time.Duration) { l.nextSearch.Store(new(time.Now().Add(delay))) }
-
-// startSearch keeps the leader from leaving until the search has ended.
-func (l *leader) startSearch(ctx context.Context) {
-	l.searchAfter(searchInterval)
-	done := l.queue.keepBusy()
-	go func() {
-		defer done()
-		_, _ = l.searches.Get(ctx, struct{}{}) // the search logs its own errors
-	}()
-}
-
-func (l *leader) searchNow(ctx context.Context) {
-	l.searchAfter(searchInterval)
-	defer l.queue.keepBusy()()
-	found, complete := l.search(ctx)
-	if !complete {
-		l.searchAfter(searchRetryDelay)
-	}
-	if l.store.Durable() || l.tick {
-		l.offerFound(found, complete)
-		return
-	}
-	// An invocation that works alone leaves the others to their own events, but no pod may move to their nodes.
-	others := slices.DeleteFunc(found, func(c candidate) bool {
-		return !c.Kind().IsDeparture() || l.result.owns(store.KeyOf(c.Kind(), c.Instance))
-	})
-	for _, other := range others {
-		defer l.ExpectDeparture(other.Instance)()
-	}
-	l.keepWaiting(ctx, others, newResult(nil))
-}
-
-func (l *leader) offerFound(found []candidate, complete bool) {
-	l.queue.offerFound(found, complete, l.ExpectDeparture)
-}
-
-// leave releases the lease, and reports false if it has had to take it again. An event is stored
-// before its invocation tries the lease, so either that gets the lease or this listing has the event.
+// leave releases the lease and lists the bucket once more. It reports false if that shows new work, and it has the lease again.
+// No event is missed: an invocation stores its event first, so either it gets the lease or this listing has the event.
 func (l *leader) leave(ctx context.Context, s *loopState) bool {
 	if s.failed(l.lease.release(ctx)) {
 		return true
@@ -234,7 +190,7 @@ func (l *leader) leave(ctx context.Context, s *loopState) bool {
 	return false
 }
 
-// handOver saves what the next leader needs, and lets it in as soon as it can.
+// handOver saves what the next leader needs, and releases the lease as early as it can.
 func (l *leader) handOver(invocation context.Context) {
 	entries := l.queue.entries()
 	if len(entries) > 0 {
@@ -256,7 +212,7 @@ func (l *leader) handOver(invocation context.Context) {
 	defer cancel()
 	var saves sync.WaitGroup
 	for _, e := range entries {
-		saves.Go(func() { l.putAway(ctx, e) })
+		saves.Go(func() { l.handOverEntry(ctx, e) })
 	}
 	saves.Wait()
 	if err := l.lease.release(ctx); err != nil {

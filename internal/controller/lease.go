@@ -16,7 +16,7 @@ const (
 	renewInterval = store.LeaseTerm / 3
 	// tickInterval is the time between ticks, with some slack for one that is late.
 	tickInterval = time.Minute + 10*time.Second
-	// handOverPoll is the time between a tick's looks at the lease once the hand-over is due.
+	// handOverPoll is the time between a tick's tries at the lease once the hand-over is due.
 	handOverPoll = 250 * time.Millisecond
 )
 
@@ -44,18 +44,19 @@ func (l *lease) take(ctx context.Context) (held bool, err error) {
 	return err == nil && current.Holder == l.holder, err
 }
 
-// acquire is take for an invocation that starts. A tick waits for another's lease where no later tick would take
-// over in time: if the holder is overdue, or will hand over before the next tick.
+// acquire is take for an invocation that has just started. A tick waits for another's lease if the next tick would be
+// too late to take over: when the holder has missed a renewal, or is going to hand over before that tick.
 func (l *lease) acquire(ctx context.Context, in *invocation) (held bool, err error) {
 	current, err := l.takes.Get(ctx, struct{}{})
 	if current.Replaced != nil {
 		l.log.Warn("took a damaged lease for free", "error", current.Replaced)
 	}
-	if err != nil || current.Holder == l.holder || !in.tick {
-		return err == nil && current.Holder == l.holder, err
+	held = err == nil && current.Holder == l.holder
+	if err != nil || held || !in.tick {
+		return held, err
 	}
 
-	in.found = nil // it will be old
+	in.found = nil // the tick's search will be out of date after the wait
 	var until time.Time
 	switch overdue := time.Until(current.Expires) < store.LeaseTerm-renewInterval-2*time.Second; {
 	case !current.HandOver.IsZero() && time.Until(current.HandOver) < tickInterval:

@@ -44,13 +44,14 @@ func (c *Controller) markGroup(ctx context.Context, g hook.Group, r refresh.Refr
 			return err
 		}
 	}
-	return errors.Join(each(c.Nodes.FindAll(ctx, slices.Concat(g.InState(hook.InService), g.InState("Standby"))), func(found node.Found) error {
+	instances := slices.Concat(g.InState(hook.InService), g.InState("Standby"))
+	return errors.Join(each(c.Nodes.FindAll(ctx, instances), func(found node.Found) error {
 		n := found.Node
 		if n == nil {
 			return found.Err
 		}
 		_, wanted := slices.BinarySearch(outdated, n.Instance())
-		// A Node that has come up since the refresh began is its work, also where only the root volume is new.
+		// A Node that has become ready since the refresh began is a replacement, even if only its root volume is new.
 		wanted = wanted && (r.SkipsMatching || r.Began.IsZero() || n.ReadySince.Before(r.Began))
 		if wanted == n.Outdated {
 			return nil

@@ -47,7 +47,7 @@ type queue struct {
 
 	mu    sync.Mutex
 	byKey map[store.Key]*entry
-	// inboxes has the entries that need the leader to stay. That is all but notices which have been reconciled.
+	// inboxes has the entries that keep the leader from leaving: all except the notices that have been reconciled.
 	inboxes map[store.Key]*inbox
 	// offered has when each stored event was last queued, and notOurs when a found instance turned out not to wait on our hook.
 	offered, notOurs map[store.Key]time.Time
@@ -67,7 +67,7 @@ func newQueue() *queue {
 	}
 }
 
-// reconcileFunc returns when to look at the entry again. With the zero time, only news brings it back.
+// reconcileFunc returns when to reconcile the entry again. The zero time means only when something arrives for it.
 type reconcileFunc func(context.Context, *entry) (again time.Time, err error)
 
 // run reconciles until ctx ends. Each entry gets its own goroutine meanwhile, since an
@@ -104,6 +104,7 @@ func (q *queue) open(key store.Key) *entry {
 	return e
 }
 
+// close requeues an entry after its reconcile, and drops it if it has no record and nothing more has arrived.
 func (q *queue) close(e *entry, again time.Time, err error) {
 	if err != nil {
 		q.keys.AddRateLimited(e.key)
@@ -161,7 +162,7 @@ func (q *queue) offerEvent(key store.Key, event *record.Event) {
 	q.keys.Add(key.Record())
 }
 
-// forgetEvent is for one that has been deleted. If it is listed again, it has been delivered again.
+// forgetEvent is called when an event has been deleted. If it is listed after that, it has been delivered again.
 func (q *queue) forgetEvent(key store.Key) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/config"
-	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/panics"
 	"github.com/offramp/offramp/internal/record"
@@ -18,12 +17,8 @@ import (
 	"github.com/offramp/offramp/internal/store"
 )
 
-const (
-	// maxEventAge is how long an event is kept whose admission fails. Lambda is told to keep one no longer.
-	maxEventAge = 10 * time.Minute
-	// manyActions is more than a new leader can send heartbeats at once. It then goes by when each had its last.
-	manyActions = 100
-)
+// maxEventAge is how long an event is kept whose admission fails. Lambda is told to keep one no longer.
+const maxEventAge = 10 * time.Minute
 
 // reconcile takes one record as far as it can go now, and returns when to look at it again.
 func (l *leader) reconcile(ctx context.Context, e *entry) (again time.Time, err error) {
@@ -43,7 +38,7 @@ func (l *leader) reconcile(ctx context.Context, e *entry) (again time.Time, err 
 }
 
 func (l *leader) advance(ctx context.Context, e *entry) (again time.Time, err error) {
-	defer e.letDrainsGo()
+	defer e.releaseDrains()
 	if e.unread {
 		if err := l.load(ctx, e); err != nil {
 			return again, err
@@ -74,44 +69,6 @@ func (l *leader) advance(ctx context.Context, e *entry) (again time.Time, err er
 		err = l.archive(ctx, e)
 	}
 	return again, errors.Join(takeErr, err)
-}
-
-// load reads the record. After a conflict it first makes sure that the other writer is not its successor.
-func (l *leader) load(ctx context.Context, e *entry) error {
-	if e.conflicted {
-		if err := l.confirmLease(ctx); err != nil {
-			return err
-		}
-	}
-	var r record.Record
-	var etag string
-	err := l.limited(ctx, func() (err error) {
-		r, etag, err = l.store.Load(ctx, e.key)
-		if !errors.Is(err, store.ErrUnreadable) {
-			return err
-		}
-		to, moveErr := l.store.MoveAside(ctx, e.key)
-		if moveErr == nil {
-			l.Log.Warn("moved a record aside", "instance", e.key.Instance(), "to", to, "error", err)
-		}
-		return moveErr
-	})
-	if err != nil && !errors.Is(err, store.ErrMissing) {
-		return err
-	}
-	e.set(r, etag)
-	if r.Phase() != record.PhaseAdmit {
-		var last time.Time
-		if l.queue.len() > manyActions && r.LastHeartbeat.Before(time.Now()) {
-			last = r.LastHeartbeat
-		}
-		e.alive = l.keepAlive(ctx, r, last).Resume()
-		e.crashes = r.Starts
-		l.Cluster.Workloads.NoteForced(r.Drain.Forced)
-	}
-	e.conflicted = false
-	e.unread = false
-	return nil
 }
 
 // takeIn puts the entry's events, and what a search has found, through admission or into the record that it has.
@@ -219,60 +176,6 @@ func (e *entry) merge(event record.Event) {
 	}
 }
 
-// deleteEvent leaves an event that it can't delete to be read again in a minute, which does no harm.
-func (l *leader) deleteEvent(ctx context.Context, key store.Key) {
-	if l.limited(ctx, func() error { return l.store.DeleteEvent(ctx, key) }) == nil {
-		l.queue.forgetEvent(key)
-	}
-}
-
-// deleteTakenEvents is for when the bucket has all that they said.
-func (l *leader) deleteTakenEvents(ctx context.Context, e *entry) {
-	e.pending.events = slices.DeleteFunc(e.pending.events, func(in inboxEvent) bool {
-		if in.taken {
-			l.deleteEvent(ctx, in.key)
-		}
-		return in.taken
-	})
-}
-
-// commit saves the record, and then deletes the events that it has taken in. Only the entry's reconcile may call it.
-func (l *leader) commit(ctx context.Context, e *entry) error {
-	err := l.save(ctx, e, e.alive)
-	if err == nil {
-		l.deleteTakenEvents(ctx, e)
-	}
-	return err
-}
-
-// save writes the record if it has changed. alive is that of its action, or nil.
-func (l *leader) save(ctx context.Context, e *entry, alive *hook.KeepAlive) error {
-	if err := e.saving.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer e.saving.Release(1)
-	if !e.unsaved.Load() {
-		return nil
-	}
-	return l.limited(ctx, func() error {
-		e.unsaved.Store(false)
-		r := e.current()
-		r.Writer = l.lease.holder
-		if alive != nil {
-			r.LastHeartbeat = alive.Last().UTC()
-		}
-		etag, err := l.store.Save(ctx, r, e.storedETag())
-		if err != nil {
-			e.unsaved.Store(true)
-			return err
-		}
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		e.etag = etag
-		return nil
-	})
-}
-
 // archive ends a finished record.
 func (l *leader) archive(ctx context.Context, e *entry) error {
 	r := e.current()
@@ -287,13 +190,13 @@ func (l *leader) archive(ctx context.Context, e *entry) error {
 	l.deleteTakenEvents(ctx, e)
 	e.reset()
 	if r.Kind() == record.KindTerminate && r.Report.Result == report.Closed && l.store.Durable() {
-		l.startSearch(ctx) // the record may have stood in the way of a later action's
+		l.startSearch(ctx) // while the record existed, a later action of the instance could not be admitted
 	}
 	return nil
 }
 
-// putAway is an entry's last reconcile in an invocation. Its steps have been stopped.
-func (l *leader) putAway(ctx context.Context, e *entry) {
+// handOverEntry is an entry's last reconcile in an invocation. Its steps have been stopped.
+func (l *leader) handOverEntry(ctx context.Context, e *entry) {
 	var err error
 	switch r := e.current(); {
 	case r.Phase() == record.PhaseAdmit:
@@ -318,12 +221,4 @@ func (l *leader) putAway(ctx context.Context, e *entry) {
 	if err != nil {
 		l.Log.Warn("could not hand a record over", "instance", e.key.Instance(), "error", err)
 	}
-}
-
-func (l *leader) limited(ctx context.Context, call func() error) error {
-	if err := l.writes.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer l.writes.Release(1)
-	return call()
 }

@@ -43,8 +43,8 @@ func newResult(events []record.Event) *Result {
 	return r
 }
 
-// Of says what has become of one of the invocation's events. It has been ignored for a reason,
-// or is to be sent again because of an error, or else its record has ended or will.
+// Of says what has become of one of the invocation's events: its record has ended, it has been ignored for a reason,
+// or it has to be sent again because of an error. With none of those, the leader is going to handle it.
 func (r *Result) Of(e record.Event) (ended bool, ignored string, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -118,7 +118,7 @@ func (r *Result) end(key store.Key) {
 	}
 }
 
-// fits takes room for the value, or else notes its instance as omitted.
+// fits reserves room for the value in the response, or else lists its instance as omitted.
 func fits[T report.Report | report.Plan](r *Result, instance string, value T) bool {
 	limit := maxOthers
 	if _, own := r.own[store.KeyOf(record.KindTerminate, instance)]; own {

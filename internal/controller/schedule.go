@@ -59,7 +59,8 @@ func schedule(records []record.Record, l limits, now time.Time) (granted []int) 
 // scheduleNotices lets the most pressing go first. An instance whose replacement has been asked for in vain goes after the others.
 func scheduleNotices(records []record.Record, mostReplacements int, now time.Time) (granted []int) {
 	var queued []int
-	replacing, cordoned := 0, map[string]int{}
+	replacing := 0
+	cordoned := map[string]int{}
 	for i, r := range records {
 		e := r.Notices
 		if e == nil {
@@ -77,7 +78,11 @@ func scheduleNotices(records []record.Record, mostReplacements int, now time.Tim
 	}
 	slices.SortFunc(queued, func(i, j int) int {
 		a, b := records[i], records[j]
-		return cmp.Or(a.Notices.Asked.Compare(b.Notices.Asked), a.Notices.Soonest(now).Compare(b.Notices.Soonest(now)), cmp.Compare(a.Action.Instance, b.Action.Instance))
+		return cmp.Or(
+			a.Notices.Asked.Compare(b.Notices.Asked),
+			a.Notices.Soonest(now).Compare(b.Notices.Soonest(now)),
+			cmp.Compare(a.Action.Instance, b.Action.Instance),
+		)
 	})
 	for _, i := range queued {
 		switch e := records[i].Notices; {

@@ -4,27 +4,33 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/launch"
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/store"
 )
 
-// searchTimeout bounds a search. In a large account, one page of groups can take many seconds.
-const searchTimeout = 50 * time.Second
+const (
+	// searchTimeout bounds a search. In a large account, one page of groups can take many seconds.
+	searchTimeout = 50 * time.Second
+	// searchInterval is the longest time between searches, and the time before an event that is still stored is read again.
+	searchInterval = time.Minute
+	// firstSearchDelay is for a leader that an event has started. Ticks leave the search to it, so it can't wait a whole interval.
+	firstSearchDelay = 5 * time.Second
+	// searchRetryDelay follows a search that has failed, in whole or in part.
+	searchRetryDelay = 15 * time.Second
+	// searchMaxAge is how long departures that start one after another share a search.
+	searchMaxAge = time.Second
+)
 
 // search returns the instances that the cluster's groups show as waiting, whether or not their events have come.
 // Each may be waiting on another hook of a group that has ours: only a heartbeat tells.
-// It returns what it has found even if some calls fail.
-func (c *Controller) search(ctx context.Context) (found []candidate, complete bool) {
-	found, _, complete = c.searchGroups(ctx)
-	return found, complete
-}
-
-// searchGroups also returns the groups.
-func (c *Controller) searchGroups(ctx context.Context) (found []candidate, groups []hook.Group, complete bool) {
+// It returns what it has found, and the groups, even if some calls fail.
+func (c *Controller) search(ctx context.Context) (found []candidate, groups []hook.Group, complete bool) {
 	limited, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	groups, err := c.OwnGroups.Get(limited, struct{}{})
@@ -40,10 +46,11 @@ func (c *Controller) searchGroups(ctx context.Context) (found []candidate, group
 			}
 			h, hookErr := hooks.Get(limited, g.Name)
 			err = errors.Join(err, hookErr)
+			if h == nil {
+				return
+			}
 			for _, e := range events {
-				if h != nil {
-					found = append(found, candidate{Event: e, group: &g})
-				}
+				found = append(found, candidate{Event: e, group: &g})
 			}
 		}
 		var leaving []record.Event
@@ -57,4 +64,39 @@ func (c *Controller) searchGroups(ctx context.Context) (found []candidate, group
 		c.Log.Warn("could not look for waiting instances", "error", err)
 	}
 	return found, groups, err == nil
+}
+
+func (l *leader) searchAfter(delay time.Duration) { l.nextSearch.Store(new(time.Now().Add(delay))) }
+
+// startSearch keeps the leader from leaving until the search has ended.
+func (l *leader) startSearch(ctx context.Context) {
+	l.searchAfter(searchInterval)
+	done := l.queue.keepBusy()
+	go func() {
+		defer done()
+		_, _ = l.searches.Get(ctx, struct{}{}) // the search logs its own errors
+	}()
+}
+
+func (l *leader) searchNow(ctx context.Context) {
+	l.searchAfter(searchInterval)
+	done := l.queue.keepBusy()
+	defer done()
+	found, _, complete := l.search(ctx)
+	if !complete {
+		l.searchAfter(searchRetryDelay)
+	}
+	if l.store.Durable() || l.tick {
+		l.queue.offerFound(found, complete, l.ExpectDeparture)
+		return
+	}
+	// An invocation that works alone leaves the others to their own events, but no pod may move to their nodes.
+	others := slices.DeleteFunc(found, func(c candidate) bool {
+		return !c.Kind().IsDeparture() || l.result.owns(store.KeyOf(c.Kind(), c.Instance))
+	})
+	for _, other := range others {
+		cordoned := l.ExpectDeparture(other.Instance)
+		defer cordoned()
+	}
+	l.keepWaiting(ctx, others, newResult(nil))
 }

@@ -17,8 +17,8 @@ const (
 	auditTimeout        = 45 * time.Second
 )
 
-// runTickTasks does what only a tick does: it searches for the actions whose events were lost, and sees
-// to the instances that are back in service. It reports whether there is nothing for a leader to do.
+// runTickTasks does what only a tick does: it searches for the actions whose events were lost, and uncordons
+// the instances that are back in service. It reports whether there is nothing for a leader to do.
 func (c *Controller) runTickTasks(ctx context.Context, in *invocation) (idle bool) {
 	active, listErr := in.store.Active(ctx)
 	if listErr == nil {
@@ -33,12 +33,12 @@ func (c *Controller) runTickTasks(ctx context.Context, in *invocation) (idle boo
 		searching, cancel = context.WithTimeout(ctx, readTimeout)
 		defer cancel()
 	}
-	found, groups, complete := c.searchGroups(searching)
+	found, groups, complete := c.search(searching)
 	if c.Settings.Mode == config.Act {
 		c.background.Go(func() { c.markOutdated(ctx, groups) })
 	}
 	if complete || !busy {
-		in.found = append([]candidate{}, found...)
+		in.found = append([]candidate{}, found...) // nil would mean that there has been no search
 	}
 	// Without the listing, a Node that is being drained can't be told from one that has come back.
 	if listErr == nil && c.Settings.Mode == config.Act {
