@@ -1,4 +1,4 @@
-// Package batch turns the concurrent questions of many departures into few calls.
+// Package batch combines the concurrent requests of many departures into few calls.
 package batch
 
 import (
@@ -46,7 +46,7 @@ func New[K comparable, V any](ctx context.Context, size int, call func(context.C
 // Get returns the key's value, or the zero value if the call gave none.
 func (b *Batcher[K, V]) Get(ctx context.Context, key K) (value V, err error) {
 	if err := ctx.Err(); err != nil {
-		return value, err // a call for nobody could still have its effect
+		return value, err // the call could have an effect, though nobody waits for its answer
 	}
 	r := b.join(key)
 	select {
@@ -92,7 +92,7 @@ func (b *Batcher[K, V]) next() *round[K, V] {
 }
 
 // Each returns a Batcher for an API that takes one key a call. Callers who ask
-// for the same key at the same time share that call. One key's error is no other's.
+// for the same key at the same time share that call. Each key has its own error.
 func Each[K comparable, V any](ctx context.Context, call func(context.Context, K) (V, error)) *Batcher[K, V] {
 	return &Batcher[K, V]{size: math.MaxInt, call: func(keys []K) answers[K, V] {
 		values, errs := map[K]V{}, map[K]error{}

@@ -2,8 +2,8 @@ package batch
 
 import "errors"
 
-// Bisect makes a call of which one bad item fails the whole, splitting the items
-// until that one stands alone. The bad item's own error is dropped.
+// Bisect is for a call that fails as a whole if one item is bad. It halves the items
+// until each bad one is alone, and drops the errors of those.
 func Bisect[T any](items []T, isBadItem func(error) bool, call func([]T) error) error {
 	err := call(items)
 	switch half := len(items) / 2; {

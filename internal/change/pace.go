@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// freeLoops is how many loops of a Pace never have to wait.
+	// freeLoops is how many loops can be busy before any of them has to pause.
 	freeLoops = 25
-	// quietTime is how long after its last pass a loop still counts. One that only waits costs no CPU, and must not slow the others.
+	// quietTime is how long a loop counts as busy after its last pass. One that only waits must not slow the others.
 	quietTime = 15 * time.Second
 )
 
@@ -20,14 +20,14 @@ type Pace struct{ busy atomic.Int32 }
 // Busy is how many loops have made a pass lately.
 func (p *Pace) Busy() int { return int(p.busy.Load()) }
 
-// Join adds a loop until leave is called. The loop calls rest before each pass.
-// Each busy loop beyond the first few adds perLoop to the time between its passes.
-func (p *Pace) Join() (rest func(ctx context.Context, perLoop time.Duration), leave func()) {
+// Join adds a loop until leave is called. The loop calls pause before each pass.
+// Each busy loop beyond freeLoops adds perLoop to the time between its passes.
+func (p *Pace) Join() (pause func(ctx context.Context, perLoop time.Duration), leave func()) {
 	p.busy.Add(1)
-	// The loop is counted for as long as this timer runs, and while it rests.
+	// The loop is counted for as long as this timer runs, and while it pauses.
 	quiet := time.AfterFunc(quietTime, func() { p.busy.Add(-1) })
 	var last time.Time
-	rest = func(ctx context.Context, perLoop time.Duration) {
+	pause = func(ctx context.Context, perLoop time.Duration) {
 		if !quiet.Stop() {
 			p.busy.Add(1)
 		}
@@ -42,5 +42,5 @@ func (p *Pace) Join() (rest func(ctx context.Context, perLoop time.Duration), le
 			p.busy.Add(-1)
 		}
 	}
-	return rest, leave
+	return pause, leave
 }

@@ -87,12 +87,14 @@ func (b *batch) UnmarshalJSON(data []byte) error {
 	if first, _ := decoder.Token(); first != json.Delim('[') {
 		return json.Unmarshal(data, (*[]json.RawMessage)(b)) // for its error
 	}
-	for *b = nil; decoder.More(); {
+	*b = nil
+	for decoder.More() {
 		var raw json.RawMessage
 		if err := decoder.Decode(&raw); err != nil {
 			return err
 		}
-		if *b = append(*b, raw); len(*b) > MaxRecords {
+		*b = append(*b, raw)
+		if len(*b) > MaxRecords {
 			return errTooManyRecords
 		}
 	}
@@ -125,10 +127,7 @@ func Decode(payload []byte) (Event, error) {
 	var event Event
 	for i, raw := range *e.Records {
 		var r batchRecord
-		m, err := Message{}, unmarshal(raw, &r)
-		if err == nil {
-			m, err = r.open()
-		}
+		m, err := r.decode(raw)
 		if err != nil {
 			m = Message{Err: fmt.Errorf("in Records[%d]: %w", i, err)}
 		}
@@ -139,7 +138,10 @@ func Decode(payload []byte) (Event, error) {
 	return event, nil
 }
 
-func (r batchRecord) open() (Message, error) {
+func (r *batchRecord) decode(raw []byte) (Message, error) {
+	if err := unmarshal(raw, r); err != nil {
+		return Message{}, err
+	}
 	switch {
 	case r.Sns != nil:
 		return unwrap("Sns.Message", r.Sns.Message, 2)
@@ -171,7 +173,8 @@ func (e envelope) open(depth int) (Message, error) {
 		return unwrap("Message", e.Message, depth+1)
 	case is(e.DetailType, "EC2 Instance-terminate Lifecycle Action"), is(e.DetailType, "EC2 Instance-launch Lifecycle Action"):
 		return e.detail()
-	case is(e.DetailType, "EC2 Spot Instance Interruption Warning"), is(e.DetailType, "EC2 Capacity Reservation Instance Interruption Warning"):
+	case is(e.DetailType, "EC2 Spot Instance Interruption Warning"),
+		is(e.DetailType, "EC2 Capacity Reservation Instance Interruption Warning"):
 		return e.spot()
 	case is(e.DetailType, "EC2 Instance Rebalance Recommendation"):
 		return e.rebalance()
@@ -188,10 +191,7 @@ func (e envelope) open(depth int) (Message, error) {
 }
 
 func (e envelope) detail() (m Message, err error) {
-	if e.Detail == nil {
-		return m, errors.New("detail is missing")
-	}
-	if _, err := e.sent(); err != nil {
+	if _, err := e.sentOrNow(); err != nil {
 		return m, err
 	}
 	n := notification{Time: e.Time}
@@ -204,8 +204,9 @@ func (e envelope) detail() (m Message, err error) {
 	return m, nil
 }
 
-func (n notification) sent() (time.Time, error) {
-	value := strings.TrimSpace(n.Time)
+// parseTime returns the zero time for an empty text.
+func parseTime(raw string) (time.Time, error) {
+	value := strings.TrimSpace(raw)
 	if value == "" {
 		return time.Time{}, nil
 	}
@@ -216,7 +217,7 @@ func (n notification) sent() (time.Time, error) {
 			return t.UTC(), nil
 		}
 	}
-	return time.Time{}, fmt.Errorf("time: %.40q is not an RFC 3339 time", n.Time)
+	return time.Time{}, fmt.Errorf("time: %.40q is not an RFC 3339 time", raw)
 }
 
 func unmarshal[T envelope | batchRecord | notification | interruption | healthEvent](data []byte, into *T) error {
@@ -234,4 +235,7 @@ func unmarshal[T envelope | batchRecord | notification | interruption | healthEv
 	return err
 }
 
+// is compares without regard to letter case or surrounding space.
 func is(value, want string) bool { return strings.EqualFold(strings.TrimSpace(value), want) }
+
+func lower(value string) string { return strings.ToLower(strings.TrimSpace(value)) }

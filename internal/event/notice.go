@@ -36,7 +36,7 @@ func (e envelope) sentOrNow() (time.Time, error) {
 	if e.Detail == nil {
 		return time.Time{}, errors.New("detail is missing")
 	}
-	sent, err := e.sent()
+	sent, err := parseTime(e.Time)
 	if sent.IsZero() || sent.After(time.Now()) {
 		sent = time.Now().UTC()
 	}
@@ -48,7 +48,8 @@ func (e envelope) rebalance() (Message, error) {
 	if err != nil {
 		return Message{}, err
 	}
-	n := notice.Notice{Instance: i.Instance, Kind: notice.Rebalance, Reason: "a rebalance recommendation", Sent: sent, Until: sent.Add(rebalanceLasts)}
+	n := notice.Notice{Instance: i.Instance, Kind: notice.Rebalance, Reason: "a rebalance recommendation", Sent: sent}
+	n.Until = sent.Add(rebalanceLasts)
 	return Message{Notices: []notice.Notice{n}}, nil
 }
 
@@ -59,14 +60,13 @@ type healthEvent struct {
 	AffectedEntities                                    []struct{ EntityValue, Status string }
 }
 
-func (e envelope) health() (Message, error) {
+func (e envelope) health() (m Message, err error) {
 	sent, err := e.sentOrNow()
 	if err != nil {
 		return Message{}, err
 	}
 	var h healthEvent
-	m, err := Message{}, unmarshal(e.Detail, &h)
-	if err == nil {
+	if err = unmarshal(e.Detail, &h); err == nil {
 		m, err = h.message(sent)
 	}
 	if err != nil {
@@ -82,9 +82,11 @@ func (h healthEvent) message(sent time.Time) (m Message, err error) {
 	if len(h.AffectedEntities) > maxEntities {
 		return m, fmt.Errorf("affectedEntities has more than the limit of %d", maxEntities)
 	}
-	n := notice.Notice{Kind: notice.Maintenance, ID: strings.ToLower(strings.TrimSpace(h.EventARN)), Reason: strings.ToUpper(strings.TrimSpace(h.EventTypeCode)), Sent: sent}
+	code := strings.ToUpper(strings.TrimSpace(h.EventTypeCode))
+	n := notice.Notice{Kind: notice.Maintenance, ID: lower(h.EventARN), Reason: code, Sent: sent}
 	from, until, err := h.window()
-	if err := cmp.Or(require("eventArn", n.ID, eventARN, "an ARN"), require("eventTypeCode", n.Reason, typeCode, "a type code"), err); err != nil {
+	err = cmp.Or(require("eventArn", n.ID, eventARN, "an ARN"), require("eventTypeCode", n.Reason, typeCode, "a type code"), err)
+	if err != nil {
 		return m, err
 	}
 	if !disruptive.MatchString(n.Reason) {
@@ -95,8 +97,9 @@ func (h healthEvent) message(sent time.Time) (m Message, err error) {
 	}
 	for _, entity := range h.AffectedEntities {
 		// An entity is an id or an ARN, and may as well be a volume or a dedicated host.
-		value := strings.ToLower(strings.TrimSpace(entity.EntityValue))
-		n.Instance, n.Until = value[strings.LastIndex(value, "/")+1:], until
+		value := lower(entity.EntityValue)
+		n.Instance = value[strings.LastIndex(value, "/")+1:]
+		n.Until = until
 		if is(h.StatusCode, "closed") || is(entity.Status, "RESOLVED") {
 			n.Until = sent
 		}
@@ -104,7 +107,8 @@ func (h healthEvent) message(sent time.Time) (m Message, err error) {
 			m.Notices = append(m.Notices, n)
 		}
 	}
-	if m.Notices = slices.Compact(m.Notices); len(m.Notices) == 0 {
+	m.Notices = slices.Compact(m.Notices)
+	if len(m.Notices) == 0 {
 		m.Ignored = n.Reason + " names no instance"
 	}
 	return m, nil
@@ -130,7 +134,7 @@ func healthTime(field, value string) (time.Time, error) {
 	value = strings.TrimSpace(value)
 	t, err := time.Parse("Mon, 2 Jan 2006 15:04:05 GMT", strings.ToUpper(value))
 	if err != nil {
-		t, err = notification{Time: value}.sent()
+		t, err = parseTime(value)
 	}
 	if err != nil || t.IsZero() {
 		return t, invalid(field, value, `a time such as "Fri, 3 Jun 2022 05:01:10 GMT"`)

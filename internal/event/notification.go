@@ -45,12 +45,12 @@ func (n notification) message() (Message, error) {
 		return Message{}, invalid("LifecycleTransition", n.LifecycleTransition, hook.Terminating)
 	}
 
-	sent, err := n.sent()
+	sent, err := parseTime(n.Time)
 	a := hook.Action{
-		Instance: strings.ToLower(strings.TrimSpace(n.EC2InstanceID)),
+		Instance: lower(n.EC2InstanceID),
 		Group:    strings.TrimSpace(n.AutoScalingGroupName),
 		Hook:     strings.TrimSpace(n.LifecycleHookName),
-		Token:    strings.ToLower(strings.TrimSpace(n.LifecycleActionToken)),
+		Token:    lower(n.LifecycleActionToken),
 		Began:    sent,
 	}
 	if a.Token != "" && !token.MatchString(a.Token) {
@@ -67,7 +67,8 @@ func (n notification) message() (Message, error) {
 	if launching {
 		return Message{Launch: &hook.Launch{Action: a, IntoPool: is(n.Destination, "WarmPool")}}, nil
 	}
-	a.Returns, a.Pooled = is(n.Action, "ReplaceRootVolume") || is(n.Destination, "AutoScalingGroup"), is(n.Origin, "WarmPool")
+	a.Pooled = is(n.Origin, "WarmPool")
+	a.Returns = is(n.Action, "ReplaceRootVolume") || is(n.Destination, "AutoScalingGroup")
 	a.Survives = a.Returns || is(n.Destination, "WarmPool")
 	return Message{Action: &a}, nil
 }

@@ -3,7 +3,6 @@ package event
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/offramp/offramp/internal/hook"
@@ -25,7 +24,7 @@ func (e envelope) interruption() (i interruption, sent time.Time, err error) {
 		return i, sent, err
 	}
 	err = unmarshal(e.Detail, &i)
-	i.Instance = strings.ToLower(strings.TrimSpace(i.Instance))
+	i.Instance = lower(i.Instance)
 	if err := cmp.Or(err, require("instance-id", i.Instance, hook.InstanceID, "an instance id")); err != nil {
 		return i, sent, fmt.Errorf("detail: %w", err)
 	}
@@ -39,7 +38,7 @@ func (e envelope) spot() (Message, error) {
 	}
 	a := hook.Action{Instance: i.Instance, Interrupted: sent.Add(spotNotice), Survives: is(i.Action, "stop") || is(i.Action, "hibernate")}
 	// A time that can't be read is no reason to drop the warning.
-	if at, _ := (notification{Time: i.At}).sent(); at.After(sent) && at.Before(a.Interrupted) {
+	if at, _ := parseTime(i.At); at.After(sent) && at.Before(a.Interrupted) {
 		a.Interrupted = at
 	}
 	return Message{Action: &a}, nil

@@ -13,7 +13,7 @@ import (
 	"github.com/offramp/offramp/internal/tags"
 )
 
-// A filter takes this many values.
+// perCall is the most values that a filter takes.
 const perCall = 200
 
 // Instance is what a departure needs to know of its machine.
@@ -34,21 +34,14 @@ type Instance struct {
 	Dead bool `json:"dead,omitempty"`
 }
 
-// Directory looks instances up, many in one call.
-type Directory struct {
-	batches *batch.Batcher[string, Instance]
-}
+// Directory looks instances up by id, many in one call. Its Get returns an instance as it is now.
+type Directory = batch.Batcher[string, Instance]
 
 // NewDirectory returns a Directory that works until ctx ends.
 func NewDirectory(ctx context.Context, api ec2.DescribeInstancesAPIClient, cluster string) *Directory {
-	return &Directory{batch.New(ctx, perCall, func(ctx context.Context, ids []string) (map[string]Instance, error) {
+	return batch.New(ctx, perCall, func(ctx context.Context, ids []string) (map[string]Instance, error) {
 		return describe(ctx, api, cluster, ids)
-	})}
-}
-
-// Get returns the instance as it is now.
-func (d *Directory) Get(ctx context.Context, id string) (Instance, error) {
-	return d.batches.Get(ctx, id)
+	})
 }
 
 func describe(ctx context.Context, api ec2.DescribeInstancesAPIClient, cluster string, ids []string) (map[string]Instance, error) {

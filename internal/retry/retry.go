@@ -2,6 +2,7 @@
 package retry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -15,7 +16,7 @@ const (
 	longestDelay = 5 * time.Second
 )
 
-// Streak is a run of failures of one operation. It is not safe for concurrent use.
+// Streak is a series of consecutive failures of one operation. It is not safe for concurrent use.
 type Streak struct {
 	Log *slog.Logger
 	// What the operation is, as in "listing pods".
@@ -26,7 +27,7 @@ type Streak struct {
 	err   error
 }
 
-// Fail notes a failure, logs it if it is the first, and returns how long to wait.
+// Fail counts a failure, logs it if it is the first, and returns how long to wait. The delay doubles each time.
 func (s *Streak) Fail(err error) time.Duration {
 	if s.count == 0 {
 		s.since = time.Now()
@@ -37,7 +38,7 @@ func (s *Streak) Fail(err error) time.Duration {
 	return min(firstDelay<<min(s.count-1, 10), longestDelay)
 }
 
-// End closes the run, and logs its length if it had more than one failure.
+// End ends the streak, and logs its length if it had more than one failure.
 func (s *Streak) End() {
 	if s.count > 1 {
 		s.Log.Warn(s.What+" failed repeatedly", "count", s.count, "error", s.err)
@@ -45,10 +46,10 @@ func (s *Streak) End() {
 	s.count, s.since, s.err = 0, time.Time{}, nil
 }
 
-// Err is the run's latest failure, or nil outside a run.
+// Err is the latest failure, or nil if the streak has ended.
 func (s *Streak) Err() error { return s.err }
 
-// Since is when the run began, or zero outside a run.
+// Since is when the streak began, or zero if it has ended.
 func (s *Streak) Since() time.Time { return s.since }
 
 type finalError struct{ error }
@@ -69,10 +70,7 @@ func Do(ctx context.Context, log *slog.Logger, what string, try func(context.Con
 			return err
 		}
 		if ctx.Err() != nil {
-			if streak.err != nil {
-				return streak.err
-			}
-			return err
+			return cmp.Or(streak.err, err)
 		}
 		if !Sleep(ctx, streak.Fail(err)) {
 			return err
@@ -83,8 +81,10 @@ func Do(ctx context.Context, log *slog.Logger, what string, try func(context.Con
 // Poll calls read once in each interval, and retries it until it succeeds, until ctx
 // ends. All who poll at one interval do so at the same moments, and so can share a call.
 func Poll(ctx context.Context, log *slog.Logger, what string, interval time.Duration, read func(context.Context) error) {
-	for again := true; again; {
-		again = Do(ctx, log, what, read) == nil && SleepToMultiple(ctx, interval)
+	for Do(ctx, log, what, read) == nil {
+		if !SleepToMultiple(ctx, interval) {
+			return
+		}
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// birdPatience is the most that one BIRD may hold up the purge.
-	birdPatience = 5 * time.Second
+	// birdTimeout is the longest that one BIRD may delay the purge.
+	birdTimeout = 5 * time.Second
 	// pauseMark is the message that BIRD keeps with a protocol that we disabled. It
 	// tells ours from an operator's, with no state on the node.
 	pauseMark = "paused by route-purge"
@@ -34,7 +34,7 @@ func prepareBird(ctx context.Context, sockets []string, pause bool) (summary.Bir
 	state := summary.BirdAbsent
 	var warnings []string
 	for _, socket := range sockets {
-		found, err := withBird(ctx, socket, action, patience(ctx, len(sockets)))
+		found, err := withBird(ctx, socket, action, timeoutPerBird(ctx, len(sockets)))
 		state = worse(state, found)
 		switch {
 		case found == summary.BirdUnknown:
@@ -53,7 +53,7 @@ func ResumeBird(ctx context.Context, sockets []string) (summary.BirdState, error
 	state := summary.BirdAbsent
 	var failures []error
 	for _, socket := range sockets {
-		found, err := withBird(ctx, socket, enable, patience(ctx, len(sockets)))
+		found, err := withBird(ctx, socket, enable, timeoutPerBird(ctx, len(sockets)))
 		if err != nil {
 			found = summary.BirdUnknown
 			failures = append(failures, fmt.Errorf("resuming BIRD at %s: %w", socket, err))
@@ -63,13 +63,13 @@ func ResumeBird(ctx context.Context, sockets []string) (summary.BirdState, error
 	return state, errors.Join(failures...)
 }
 
-// patience keeps half of the time for the purge, however many BIRDs hang.
-func patience(ctx context.Context, sockets int) time.Duration {
+// timeoutPerBird keeps half of the time for the purge, however many BIRDs hang.
+func timeoutPerBird(ctx context.Context, sockets int) time.Duration {
 	deadline, ok := ctx.Deadline()
 	if !ok {
-		return birdPatience
+		return birdTimeout
 	}
-	return min(birdPatience, time.Until(deadline)/time.Duration(2*sockets))
+	return min(birdTimeout, time.Until(deadline)/time.Duration(2*sockets))
 }
 
 // worse returns the state under which routes are likelier to return.

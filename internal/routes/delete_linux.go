@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,15 +20,11 @@ const (
 // deletion is the outcome of one pass.
 type deletion struct {
 	removed int
-	// failure is the first. It matters only if the next listing shows routes.
+	// failure is the first error. It matters only if the next listing still shows routes.
 	failure error
 }
 
-func (d *deletion) fail(err error) {
-	if d.failure == nil {
-		d.failure = err
-	}
-}
+func (d *deletion) fail(err error) { d.failure = cmp.Or(d.failure, err) }
 
 func (d *deletion) add(other deletion) {
 	d.removed += other.removed
@@ -56,16 +53,16 @@ func (k *kernel) remove(ctx context.Context, targets []target) deletion {
 	return result
 }
 
-// removeHidden deletes at each of IPv6's hiding places until the kernel finds
-// nothing there. Its dump is unfiltered, so it is best called after remove.
+// removeHidden deletes the hops that listHiddenHops guesses at, until the kernel finds no more.
+// Its dump has every protocol's routes, so it is quicker after remove.
 func (k *kernel) removeHidden(ctx context.Context, protocols []Protocol, table Table) deletion {
-	places, err := k.listHidingPlaces(protocols, table)
+	guesses, err := k.listHiddenHops(protocols, table)
 	if err != nil {
 		return deletion{failure: fmt.Errorf("listing IPv6 multipath routes: %w", err)}
 	}
 	var result deletion
-	for len(places.targets) > 0 && result.failure == nil {
-		round := k.remove(ctx, places.targets)
+	for len(guesses.targets) > 0 && result.failure == nil {
+		round := k.remove(ctx, guesses.targets)
 		result.add(round)
 		if ctx.Err() != nil {
 			result.fail(fmt.Errorf("stopped before all IPv6 multipath routes were searched: %w", context.Cause(ctx)))
@@ -83,7 +80,8 @@ func (k *kernel) send(ctx context.Context, targets []target) deletion {
 	queued, left := 0, len(targets)
 	for t := range inDeletionOrder(targets) {
 		messages = t.appendDelete(messages)
-		queued, left = queued+1, left-1
+		queued++
+		left--
 		if queued < batchRoutes && left > 0 {
 			continue
 		}
@@ -115,9 +113,7 @@ func (k *kernel) readRefusals(result *deletion) (refused int) {
 			return refused
 		}
 		refused++
-		if err := explainRefusal(answer); err != nil {
-			result.fail(err)
-		}
+		result.fail(explainRefusal(answer))
 	}
 }
 

@@ -30,7 +30,7 @@ func openKernel() (*kernel, error) {
 		return nil, fmt.Errorf("opening a netlink socket: %w", err)
 	}
 	// Strict checking makes the kernel apply a dump's filters. Before Linux 4.20
-	// it is refused, and filter.admits works alone. The buffer is as optional.
+	// it is refused, and filter.admits works alone. The larger buffer is optional too.
 	_ = unix.SetsockoptInt(socket.GetFd(), unix.SOL_NETLINK, unix.NETLINK_GET_STRICT_CHK, 1)
 	_ = socket.SetReceiveBufferSize(receiveBuffer, false)
 	return &kernel{socket: socket, fd: socket.GetFd(), buffer: make([]byte, readBytes)}, nil

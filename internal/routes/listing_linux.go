@@ -53,10 +53,10 @@ func (k *kernel) list(family uint8, protocols []Protocol, table Table) (listing,
 	})
 }
 
-// listHidingPlaces returns the targets that may exist though no listing shows
-// them. IPv6 merges routes of any protocols that share a prefix and a metric into
-// one multipath route, which a dump shows under its first hop's protocol alone.
-func (k *kernel) listHidingPlaces(protocols []Protocol, table Table) (listing, error) {
+// listHiddenHops returns the targets that may exist though no listing shows them. IPv6 merges routes of any
+// protocols that share a prefix and a metric into one multipath route, which a dump shows under its first hop's
+// protocol alone. So for such routes the counts of what was found and what remains can be off. Only Removed is exact.
+func (k *kernel) listHiddenHops(protocols []Protocol, table Table) (listing, error) {
 	return untilUninterrupted(func(found *listing) error {
 		return k.dump(filter{family: unix.AF_INET6, table: table}, func(r *route) {
 			if r.entries == 1 || r.isDefault() {

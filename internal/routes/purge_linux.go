@@ -1,6 +1,7 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,9 +56,7 @@ func Purge(ctx context.Context, opts Options) (summary.Summary, error) {
 	failure := refusal
 	for _, f := range families {
 		spared, err := f.purge(ctx, k, opts)
-		if failure == nil {
-			failure = err
-		}
+		failure = cmp.Or(failure, err)
 		report.SparedDefaults = append(report.SparedDefaults, spared...)
 		report.Removed += f.counts.Removed
 		report.Remaining += f.counts.Remaining
@@ -68,10 +67,12 @@ func Purge(ctx context.Context, opts Options) (summary.Summary, error) {
 	}
 	if report.Felix > 0 {
 		report.Warnings = append(report.Warnings, fmt.Sprintf(
-			"Calico's routes are not all gone: Felix has programmed %d of them (protocol %d), and would put them back", report.Felix, Felix))
+			"Calico's routes are not all gone: Felix has programmed %d of them (protocol %d), and would put them back",
+			report.Felix, Felix))
 	}
 
-	if search.Wait(); strayBird != 0 {
+	search.Wait()
+	if strayBird != 0 {
 		report.Bird = summary.BirdRunning
 		report.Warnings = append(report.Warnings, fmt.Sprintf(
 			"the routes will return: BIRD is running as process %d, but not at %s", strayBird, strings.Join(opts.BirdSockets, " or ")))
@@ -104,7 +105,7 @@ func (f family) purge(ctx context.Context, k *kernel, opts Options) (spared []st
 		case opts.DryRun:
 			return spared, nil
 		case f.counts.Remaining == 0 && (pass > 0 || f.id != unix.AF_INET6):
-			return spared, hidden.failure // which no listing can confirm
+			return spared, hidden.failure // a listing can't show whether hidden hops remain
 		case ctx.Err() != nil:
 			return spared, fmt.Errorf("stopped before all %s routes were removed: %w", f.name, context.Cause(ctx))
 		case pass == maxPasses && last.failure != nil:

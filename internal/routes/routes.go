@@ -3,8 +3,10 @@
 package routes
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -37,39 +39,17 @@ const (
 )
 
 // protocolNames are iproute2's. Its own file is not on every node.
-var protocolNames = []struct {
-	name      string
-	number    Protocol
-	essential bool
-}{
-	{"redirect", 1, false},
-	{"kernel", 2, true},
-	{"boot", 3, true},
-	{"static", 4, true},
-	{"gated", 8, false},
-	{"ra", 9, true},
-	{"mrt", 10, false},
-	{"zebra", 11, false},
-	{"bird", Bird, false},
-	{"dnrouted", 13, false},
-	{"xorp", 14, false},
-	{"ntk", 15, false},
-	{"dhcp", 16, true},
-	{"keepalived", 18, false},
-	{"babel", 42, false},
-	{"openr", 99, false},
-	{"bgp", 186, false},
-	{"isis", 187, false},
-	{"ospf", 188, false},
-	{"rip", 189, false},
-	{"eigrp", 192, false},
+var protocolNames = map[Protocol]string{
+	1: "redirect", 2: "kernel", 3: "boot", 4: "static", 8: "gated", 9: "ra", 10: "mrt", 11: "zebra",
+	Bird: "bird", 13: "dnrouted", 14: "xorp", 15: "ntk", 16: "dhcp", 18: "keepalived", 42: "babel",
+	99: "openr", 186: "bgp", 187: "isis", 188: "ospf", 189: "rip", 192: "eigrp",
 }
 
 // ParseProtocol reads a name or a number.
 func ParseProtocol(text string) (Protocol, error) {
-	for _, known := range protocolNames {
-		if strings.EqualFold(text, known.name) {
-			return known.number, nil
+	for protocol, name := range protocolNames {
+		if strings.EqualFold(text, name) {
+			return protocol, nil
 		}
 	}
 	// Not 0: in a dump or a delete, the kernel reads it as "any protocol".
@@ -82,22 +62,10 @@ func ParseProtocol(text string) (Protocol, error) {
 
 // Essential reports whether a host needs this protocol's routes to stay reachable.
 func (p Protocol) Essential() bool {
-	for _, known := range protocolNames {
-		if known.number == p {
-			return known.essential
-		}
-	}
-	return false
+	return slices.Contains([]string{"kernel", "boot", "static", "ra", "dhcp"}, protocolNames[p])
 }
 
-func (p Protocol) String() string {
-	for _, known := range protocolNames {
-		if known.number == p {
-			return known.name
-		}
-	}
-	return strconv.Itoa(int(p))
-}
+func (p Protocol) String() string { return cmp.Or(protocolNames[p], strconv.Itoa(int(p))) }
 
 // Table is a routing table's id.
 type Table uint32
@@ -110,11 +78,13 @@ const (
 	LocalTable   Table = 255
 )
 
+var tableNames = map[Table]string{AllTables: "all", DefaultTable: "default", MainTable: "main", LocalTable: "local"}
+
 // ParseTable reads a name or a number.
 func ParseTable(text string) (Table, error) {
-	for _, named := range []Table{AllTables, DefaultTable, MainTable, LocalTable} {
-		if text == named.String() {
-			return named, nil
+	for table, name := range tableNames {
+		if text == name {
+			return table, nil
 		}
 	}
 	number, err := strconv.ParseUint(text, 10, 32)
@@ -124,17 +94,4 @@ func ParseTable(text string) (Table, error) {
 	return Table(number), nil
 }
 
-func (t Table) String() string {
-	switch t {
-	case AllTables:
-		return "all"
-	case DefaultTable:
-		return "default"
-	case MainTable:
-		return "main"
-	case LocalTable:
-		return "local"
-	default:
-		return strconv.FormatUint(uint64(t), 10)
-	}
-}
+func (t Table) String() string { return cmp.Or(tableNames[t], strconv.FormatUint(uint64(t), 10)) }

@@ -14,13 +14,18 @@ type Set map[string]string
 
 // ClusterKeys are the tag keys that can name the cluster, in the key or in the value.
 func ClusterKeys(cluster string) []string {
-	return slices.Concat(namedInKey(cluster), namedInValue())
+	return slices.Concat(namedInKey(cluster), namedInValue)
 }
 
 // Name reports whether the tags name the cluster.
 func (s Set) Name(cluster string) bool {
-	return slices.ContainsFunc(namedInKey(cluster), func(key string) bool { _, ok := s[key]; return ok }) ||
-		slices.ContainsFunc(namedInValue(), func(key string) bool { return s[key] == cluster })
+	namesCluster := func(key string) bool { return s[key] == cluster }
+	return slices.ContainsFunc(namedInKey(cluster), s.has) || slices.ContainsFunc(namedInValue, namesCluster)
+}
+
+func (s Set) has(key string) bool {
+	_, ok := s[key]
+	return ok
 }
 
 // NameSomeCluster reports whether they have a tag by which the cloud controller manager names a cluster.
@@ -37,11 +42,11 @@ func (s Set) NameSomeCluster() bool {
 // kops gives its bastions the cluster's tags, though they make no Nodes.
 func (s Set) Ignored() bool {
 	for key, value := range s {
-		if exempts(key, value) || key == "k8s.io/role/bastion" {
+		if strings.EqualFold(strings.TrimSpace(key), Ignore) && strings.EqualFold(strings.TrimSpace(value), "true") {
 			return true
 		}
 	}
-	return false
+	return s.has("k8s.io/role/bastion")
 }
 
 // Exempted is the reason for leaving such an instance alone.
@@ -49,19 +54,13 @@ func Exempted(instance string) string {
 	return instance + " or its group has the tag " + Ignore + "=true, or is a bastion"
 }
 
-func exempts(key, value string) bool {
-	return strings.EqualFold(strings.TrimSpace(key), Ignore) && strings.EqualFold(strings.TrimSpace(value), "true")
-}
-
 // ControlPlane reports whether the tags are those of one of kops' control-plane groups.
 func (s Set) ControlPlane() bool {
-	_, controlPlane := s["k8s.io/role/control-plane"]
-	_, master := s["k8s.io/role/master"]
-	return controlPlane || master
+	return s.has("k8s.io/role/control-plane") || s.has("k8s.io/role/master")
 }
 
 func namedInKey(cluster string) []string {
 	return []string{"kubernetes.io/cluster/" + cluster, "sigs.k8s.io/cluster-api-provider-aws/cluster/" + cluster}
 }
 
-func namedInValue() []string { return []string{"eks:cluster-name", "KubernetesCluster"} }
+var namedInValue = []string{"eks:cluster-name", "KubernetesCluster"}
