@@ -15,11 +15,11 @@ import (
 	"github.com/offramp/offramp/internal/retry"
 )
 
-// Watch tells the verdict of the Machine that a Node's annotations name: as soon
-// as it is known, and at each change until ctx ends. A Machine that is absent or
-// can't be read allows everything. An error tells that the verdict is only the last one known.
-func Watch(ctx context.Context, log *slog.Logger, access *kube.Access, node map[string]string, tell func(Verdict, error)) {
-	name, namespace := node["cluster.x-k8s.io/machine"], node["cluster.x-k8s.io/cluster-namespace"]
+// Watch calls tell with the verdict of the Machine that a Node's annotations name, as soon as it is known
+// and at each change until ctx ends. A Machine that is absent or can't be read allows everything.
+// If tell gets an error, the verdict is only the last one known.
+func Watch(ctx context.Context, log *slog.Logger, access *kube.Access, annotations map[string]string, tell func(Verdict, error)) {
+	name, namespace := annotations["cluster.x-k8s.io/machine"], annotations["cluster.x-k8s.io/cluster-namespace"]
 	if name == "" || namespace == "" {
 		tell(Verdict{}, nil)
 		return
@@ -27,12 +27,13 @@ func Watch(ctx context.Context, log *slog.Logger, access *kube.Access, node map[
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var client *kube.Client
-	if retry.Do(ctx, log, "reaching the cluster of the Machine", func(ctx context.Context) (err error) {
+	err := retry.Do(ctx, log, "reaching the cluster of the Machine", func(ctx context.Context) (err error) {
 		if client, err = access.Client(ctx); err != nil {
 			tell(Verdict{}, err)
 		}
 		return err
-	}) != nil {
+	})
+	if err != nil {
 		return
 	}
 	kube.Query[*unstructured.UnstructuredList, *unstructured.Unstructured, Verdict]{
@@ -56,7 +57,7 @@ func Watch(ctx context.Context, log *slog.Logger, access *kube.Access, node map[
 	})
 }
 
-// machines is the resource in whichever version the cluster serves. A watch uses that of the list before it.
+// machines is the resource in whichever version the cluster serves. A watch uses the version of the last list.
 type machines struct {
 	dynamic.ResourceInterface
 	client    dynamic.Interface

@@ -28,7 +28,7 @@ func (s *snapshot) hasNewPods() bool {
 		return false
 	}
 	return slices.ContainsFunc(s.podsAfterDrain, func(p drain.Pod) bool {
-		return p.Stays == "" && !s.Drain.Pods[p.UID].GivenUp && !drained.Pods.Names(p.String())
+		return p.MustGo() && !s.Drain.Pods[p.UID].GivenUp && !drained.Pods.Names(p.String())
 	})
 }
 

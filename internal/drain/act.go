@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
@@ -17,7 +16,7 @@ import (
 // This file carries out decisions. Each request is counted against the pod's workload and its
 // PDB before it is sent, so that no other drain decides as if it had not been.
 
-// act returns when to look at the pod again, if it has had to wait for its PDB.
+// act returns when to try again, if the pod's PDB is reserved for another pod.
 func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (again time.Time) {
 	switch d.action {
 	case surge:
@@ -30,7 +29,6 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 		}
 	case force:
 		r.force(ctx, t, p, d)
-	default:
 	}
 	return time.Time{}
 }
@@ -75,12 +73,13 @@ func (r *run) undoSurge(ctx context.Context, t *tracked) {
 
 // evict sends an eviction or a withdrawal, and reports false if the PDB is reserved for another pod.
 func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) bool {
-	pod, pdbs, reservations := t.Pod, t.pdbs, &r.node.cluster.pdbReservations
-	// A dry run spends nothing of a PDB, so while those can't be read each workload has one pod withdrawn at a time.
+	pod, pdbs := t.Pod, t.pdbs
+	reservations := &r.node.cluster.pdbReservations
+	// A dry run doesn't count against a PDB. So while PDBs can't be read, each workload has one pod withdrawn at a time.
 	if len(pdbs) == 0 && p.pdbsUnknown && (d.action == withdraw || pod.withdrawn) {
 		pdbs = []pdb{unreadPDB(pod, pod.workload.Key())}
 	}
-	if len(pdbs) == 1 && !reservations.take(pdbs[0], pod, p.options.ShortenGrace) {
+	if len(pdbs) == 1 && !reservations.reserve(pdbs[0], pod, p.options.ShortenGrace) {
 		return false
 	}
 	settle := t.reserve(d.risk.harms() && !p.options.kubeletDown())
@@ -100,18 +99,18 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 	t.inFlight = true
 	// The request may wait long in the queue, so it keeps only what it needs of p and d.
 	request, grace := d.action, p.grace(evict)
-	var deletedAt time.Time
-	if last := p.lastCall(); p.options.Force && p.now.Before(last) {
-		deletedAt = last
+	var cancelAt time.Time // an eviction that hangs must not hold up the pod's deletion
+	if last := p.evictionCutoff(); p.options.Force && p.now.Before(last) {
+		cancelAt = last
 	}
 	r.enqueue(func() func() {
-		if mustSave { // no crash may make harm pass for a clean departure
+		if mustSave { // store the harm first, so that a crash can't hide it
 			r.Save(ctx)
 		}
 		ctx := ctx
-		if !deletedAt.IsZero() {
+		if !cancelAt.IsZero() {
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadline(ctx, deletedAt)
+			ctx, cancel = context.WithDeadline(ctx, cancelAt)
 			defer cancel()
 		}
 		a := r.node.cluster.evictions.do(ctx, func() answer {
@@ -122,9 +121,9 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 		})
 		settle(a.mayHaveEffect(request))
 		if len(pdbs) == 1 {
-			reservations.giveBack(pdbs[0], pod, a)
+			reservations.release(pdbs[0], pod, a)
 		}
-		return func() { r.answered(t, request, a, before) }
+		return func() { r.applyAnswer(t, request, a, before) }
 	})
 	return true
 }
@@ -139,7 +138,7 @@ func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
 	}
 	r.noteSurgeGivenUp(t, p)
 	r.keepForced(t.workloads)
-	r.saveProgress() // the check stores it, so that no crash makes the workload's next pod follow at once
+	r.saveProgress() // CheckForce stores this, so that after a crash the workload's next pod still waits
 	t.inFlight = true
 	r.async(func() func() { // the pods that are forced together share one check
 		a := r.node.cluster.deletions.do(ctx, func() answer {
@@ -155,12 +154,13 @@ func (r *run) force(ctx context.Context, t *tracked, p podState, d decision) {
 		settle(a.mayHaveEffect(force))
 		return func() {
 			r.keepForced(workloads)
-			r.answered(t, force, a, before)
+			r.applyAnswer(t, force, a, before)
 		}
 	})
 }
 
-// reserve counts a pod as gone, even if it turns ready meanwhile. If a ready pod is forced, its workloads let no other follow until they have recovered.
+// reserve makes the pod's workloads count it as gone, even if it turns ready meanwhile.
+// If a ready pod is forced, they let no other follow until they have recovered.
 // The caller must call settle, and say whether its request may have had an effect.
 func (t *tracked) reserve(forced bool) (settle func(mayHaveEffect bool)) {
 	uid := t.UID
@@ -193,10 +193,9 @@ func (r *run) noteRequest(t *tracked, p podState, request record.Request, reason
 	if p.isLastReady() && !p.options.kubeletDown() {
 		t.state.Outage = record.Outage{Workload: t.workload, Selector: workload.AppSelector(t.labels), Began: p.now.UTC()}
 	}
+	t.grace = p.grace(force)
 	if request == record.Eviction {
 		t.grace = p.grace(evict)
-	} else {
-		t.grace = p.grace(force)
 	}
 	r.countRound(t)
 }
@@ -208,31 +207,8 @@ func (r *run) countRound(t *tracked) {
 	}
 }
 
-// noteSurged lists a pod as surged, once the watch shows that it is.
-func (r *run) noteSurged(t *tracked) {
-	name := t.String()
-	if t.surged && !slices.Contains(r.Report.Surged, name) && !r.listedAsNotSurged(name) {
-		r.Report.Surged = append(r.Report.Surged, name)
-	}
-}
-
-// noteSurgeGivenUp says why a Deployment's pod goes with no replacement ready.
-func (r *run) noteSurgeGivenUp(t *tracked, p podState) {
-	name := t.String()
-	if !p.wantsSurge() || !t.ready || p.workload.Replaced || p.workload.Reserved || p.protected() || p.options.kubeletDown() || r.listedAsNotSurged(name) {
-		return
-	}
-	if reason := p.noSurge(); reason != "" {
-		r.Report.Surged = slices.DeleteFunc(r.Report.Surged, func(other string) bool { return other == name })
-		r.Report.NotSurged = append(r.Report.NotSurged, report.Pod{Name: name, Reason: reason, Unready: t.unready})
-	}
-}
-
-func (r *run) listedAsNotSurged(name string) bool {
-	return slices.ContainsFunc(r.Report.NotSurged, func(p report.Pod) bool { return p.Name == name })
-}
-
-func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
+// applyAnswer updates the pod's attempts. If the request has had no effect, it puts back the state from before it.
+func (r *run) applyAnswer(t *tracked, what action, a answer, before record.Pod) {
 	now := time.Now()
 	t.inFlight = false
 	if !a.mayHaveEffect(what) {
@@ -240,7 +216,7 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 		t.state.Harm, t.state.Outage = before.Harm, before.Outage
 	}
 	if a.verdict == refused || a.verdict == refusedByPDB {
-		t.state.Harm = report.Harm{} // that of a withdrawal which has come to nothing
+		t.state.Harm = report.Harm{} // an earlier withdrawal may have recorded some
 	}
 	t.count++
 	t.evictAt = now.Add(a.pause(t.count))
@@ -253,7 +229,8 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	case a.verdict == withdrawn:
 		t.attempts = attempts{evictAt: t.evictAt, noSurge: t.noSurge, withdrawals: t.withdrawals + 1, withdrawnSince: t.withdrawnSince}
 		if kube.Refused(a.err) || kube.WebhookDown(a.err) {
-			t.withdrawals, t.evictAt = workload.MaxWithdrawals, now
+			t.withdrawals = workload.MaxWithdrawals
+			t.evictAt = now
 			r.Warn("pods are evicted while their Services still send them traffic, since their status can't be patched: apply rbac.yaml")
 		}
 		return
@@ -265,9 +242,11 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 	}
 	switch a.verdict {
 	case refused, refusedByPDB:
-		t.refused, t.reason, t.noEffectSince = true, a.reason, time.Time{}
+		t.refused, t.reason = true, a.reason
+		t.noEffectSince = time.Time{}
 		t.refusedByPDB = a.verdict == refusedByPDB || what == force && t.refusedByPDB
-		if t.refusedByPDB && what != force && len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.follower.HasBeenOpen(t.pdbs[0].workload()) {
+		alwaysShut := len(t.pdbs) == 1 && t.pdbs[0].neverAllows && !r.follower.HasBeenOpen(t.pdbs[0].workload())
+		if t.refusedByPDB && what != force && alwaysShut {
 			t.reason += "; " + neverAllows
 		}
 		return
@@ -281,20 +260,8 @@ func (r *run) answered(t *tracked, what action, a answer, before record.Pod) {
 		}
 	default:
 		// The reply is not believed: a webhook can turn an eviction into a dry run.
-		t.refused, t.refusedByPDB, t.reason = false, what == force && t.refusedByPDB, a.reason
+		t.refused, t.reason = false, a.reason
+		t.refusedByPDB = what == force && t.refusedByPDB
 	}
 	t.noEffectSince = cmp.Or(t.noEffectSince, now)
-}
-
-// slots has a place for each request that all drains together may have in flight.
-type slots chan struct{}
-
-func (s slots) do(ctx context.Context, request func() answer) answer {
-	select {
-	case s <- struct{}{}:
-		defer func() { <-s }()
-		return request()
-	case <-ctx.Done():
-		return answer{verdict: postponed, err: ctx.Err()}
-	}
 }

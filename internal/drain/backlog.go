@@ -15,8 +15,8 @@ const (
 	backlogTimeout = 15 * time.Second
 )
 
-// backlog bounds the queue of evictions. A drain takes several times the memory of one that has yet to start. If
-// thousands took turns at the few requests that may be open, all would need that memory until the last had finished.
+// backlog bounds the queue of evictions, to save memory. A running drain takes several times the memory of one that has yet to start.
+// If thousands started at once and shared maxInFlight, all would need that memory until the last had finished.
 type backlog struct{ pods *semaphore.Weighted }
 
 func newBacklog() backlog { return backlog{semaphore.NewWeighted(maxBacklog)} }
@@ -35,7 +35,7 @@ func (b backlog) join(ctx context.Context, pods int) (leave func()) {
 	}
 }
 
-// joinBacklog lets a Spot instance go ahead, and a drain that is resumed, whose pods' clocks are running.
+// joinBacklog doesn't make a Spot instance wait, or a resumed drain, whose pods' clocks are already running.
 func (r *run) joinBacklog(ctx context.Context) (leave func()) {
 	if options, _ := r.Options(); options.ShortenGrace || !r.State.Listed.IsZero() {
 		return func() {}

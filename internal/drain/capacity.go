@@ -5,16 +5,22 @@ import (
 	"time"
 )
 
-// capacityPoll is the time between looks at the cluster's nodes, while a pod waits for one.
+// capacityPoll is the time between calls of NodeIsBooting, while a pod waits for a node.
 const capacityPoll = 15 * time.Second
 
-// readCapacity asks, beside the loop, whether a node is booting, if the wait of a pod with that risk
+// capacity has the time of the last answer from NodeIsBooting, and that of the last which was true.
+type capacity struct{ read, booting time.Time }
+
+// readCapacity asks, in the background, whether a node is booting, if the wait of a pod with that risk
 // depends on it. It returns when to ask again. A read that fails leaves the pod waiting.
 func (r *run) readCapacity(ctx context.Context, p podState, risk risk) (again time.Time) {
-	switch {
-	case r.readingCapacity, risk == noRisk, p.workload == nil, risk != noNodeYet && p.workload.UnschedulableSince.IsZero():
+	if r.readingCapacity || risk == noRisk || p.workload == nil {
 		return time.Time{}
-	case p.now.Before(r.nextCapacityRead):
+	}
+	if risk != noNodeYet && p.workload.UnschedulableSince.IsZero() {
+		return time.Time{}
+	}
+	if p.now.Before(r.nextCapacityRead) {
 		return r.nextCapacityRead
 	}
 	r.readingCapacity = true
@@ -35,12 +41,4 @@ func (r *run) readCapacity(ctx context.Context, p podState, risk risk) (again ti
 		}
 	})
 	return time.Time{}
-}
-
-// zoneOf returns the zone that the pod's volumes tie it to, or "".
-func (n *Node) zoneOf(p Pod) string {
-	if len(p.claims) == 0 {
-		return ""
-	}
-	return n.Zone
 }

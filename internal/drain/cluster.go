@@ -3,7 +3,10 @@ package drain
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/offramp/offramp/internal/change"
@@ -20,13 +23,13 @@ type Cluster struct {
 	Workloads *workload.Tracker
 	access    *kube.Access
 
-	// A deletion can wait long for its check, and must not keep evictions out meanwhile.
+	// Deletions have their own slots, since one can wait long for CheckForce and must not hold up evictions.
 	evictions, deletions slots
 	backlog              backlog
 	pace                 change.Pace
 	cordons              pendingCordons
 	pdbReservations      pdbReservations
-	// deciding makes one step of looking at the workloads of a node's pods, and counting the pods out of them.
+	// deciding is held for a whole pass, so that two drains can't both take the last pod that a workload can spare.
 	deciding sync.Mutex
 
 	pdbs        shared[pdb]
@@ -37,9 +40,11 @@ type Cluster struct {
 
 // NewCluster returns a Cluster whose watches last until ctx ends.
 func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access) *Cluster {
-	c := &Cluster{access: access, evictions: make(slots, maxInFlight), deletions: make(slots, maxInFlight), backlog: newBacklog()}
+	c := &Cluster{access: access, backlog: newBacklog()}
+	c.evictions, c.deletions = make(slots, maxInFlight), make(slots, maxInFlight)
 	c.Workloads = workload.NewTracker(ctx, log, access)
 	c.cordons.pending = map[string]*pendingCordon{}
+	c.pdbReservations.states = map[string]*pdbState{}
 	c.pdbs.start = func(k *kube.Client) *kube.Cache[pdb] { return pdbQuery(k).Cache(ctx, log) }
 	c.namespaces.start = func(k *kube.Client) *kube.Cache[namespace] { return namespaceQuery(k).Cache(ctx, log) }
 	c.services.start = func(k *kube.Client) *kube.Cache[service] { return serviceQuery(k).Cache(ctx, log) }
@@ -79,4 +84,20 @@ type shared[V any] struct {
 func (s *shared[V]) get(client *kube.Client) *kube.Cache[V] {
 	s.once.Do(func() { s.cache = s.start(client) })
 	return s.cache
+}
+
+// filterNamespace returns the items of one namespace that match. all is sorted by namespace/name, as a cache sorts it.
+func filterNamespace[V fmt.Stringer](all []V, namespace string, matches func(V) bool) (found []V) {
+	first, _ := slices.BinarySearchFunc(all, namespace+"/", compareName)
+	end, _ := slices.BinarySearchFunc(all, namespace+"0", compareName) // "0" is the character after "/"
+	for _, item := range all[first:end] {
+		if matches(item) {
+			found = append(found, item)
+		}
+	}
+	return found
+}
+
+func compareName[V fmt.Stringer](item V, name string) int {
+	return strings.Compare(item.String(), name)
 }

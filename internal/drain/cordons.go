@@ -20,7 +20,7 @@ type pendingCordons struct {
 }
 
 type pendingCordon struct {
-	// expected counts those who have said so, and have not called it off. One can pass the cordon on to the next.
+	// expected counts the calls of ExpectCordon that are still open. They overlap when one caller hands the cordon to another.
 	expected int
 	done     chan struct{}
 }
@@ -41,7 +41,8 @@ func (c *Cluster) ExpectCordon(instances ...string) (cordoned func()) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		for _, id := range instances {
-			if p.pending[id].expected--; p.pending[id].expected == 0 {
+			p.pending[id].expected--
+			if p.pending[id].expected == 0 {
 				close(p.pending[id].done)
 				delete(p.pending, id)
 			}
@@ -53,11 +54,7 @@ func (p *pendingCordons) await(ctx context.Context, o Options) {
 	p.mu.Lock()
 	pending := slices.Collect(maps.Values(p.pending))
 	p.mu.Unlock()
-	timeout := cordonsTimeout
-	if o.ShortenGrace { // every second is taken from the pods' grace periods
-		timeout = effectTime
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, o.shortenedForSpot(cordonsTimeout))
 	defer cancel()
 	for _, cordon := range pending {
 		change.Wait(ctx, cordon.done, time.Time{})

@@ -15,17 +15,20 @@ const (
 	// statusLag is how long a workload gets to show that one of its pods has been forced.
 	statusLag = 5 * time.Second
 	// A warning comes a sixteenth of the wait ahead, but at least shortestWarningTime, unless half of the wait is less.
-	warningShare, shortestWarningTime = 16, 5 * time.Minute
+	// That leaves an operator time to hold the departure.
+	warningShare        = 16
+	shortestWarningTime = 5 * time.Minute
 )
 
-// queue is one of the pod's workloads. Across all nodes, it gives up one ready pod at a time that it can't spare.
+// queue is one of the pod's workloads. Across all nodes, the ready pods that it can't spare are forced one at a time.
 type queue struct {
 	workload.Status
-	// reclosed means that it is a PDB's, which has been open and is not now. Its operator is waiting for more than readiness.
+	// reclosed means a PDB that has allowed evictions and allows none now. Its operator is waiting for more than readiness.
 	reclosed bool
 }
 
-// recoveredAt is when the next pod may follow the last that was forced, since the workload is as healthy as before. It is zero while it is not.
+// recoveredAt is when the next pod may follow the last that was forced, because the workload is as healthy as before.
+// It is zero until the workload is.
 func (q queue) recoveredAt() time.Time {
 	if !q.Recovered || q.reclosed {
 		return time.Time{}
@@ -41,8 +44,9 @@ func (q queue) nextAt(timeout time.Duration) time.Time {
 	return change.Earliest(q.recoveredAt(), q.Forced.At.Add(max(timeout, statusLag)))
 }
 
-// planQueues returns when a pod must go for all of its workloads' departing pods to go one by one before latest. Each gets the default
-// patience to be replaced, if that fits after earliest. A workload that keeps moving fast enough never reaches this time.
+// planQueues returns when a pod must be forced, so that all departing pods of its workloads go one by one before latest.
+// Each gets the default patience to be replaced, if that fits after earliest. Otherwise they share the time that is left.
+// A workload that keeps moving fast enough never reaches this time.
 func planQueues(queues []queue, earliest, latest time.Time) time.Time {
 	start := latest
 	var share, recovered time.Time
@@ -64,7 +68,7 @@ func planQueues(queues []queue, earliest, latest time.Time) time.Time {
 	return change.Earliest(change.Latest(earliest, start, next), latest)
 }
 
-// halfway is the earliest that the deadline makes any pod go.
+// halfway is the earliest time at which the deadline makes a pod go, however long its grace period is.
 func (p podState) halfway() time.Time { return p.began.Add(p.options.Deadline.Sub(p.began) / 2) }
 
 // latestStart is when the pod must begin to stop, or its node to leave its load balancers, in order to end before the deadline.
@@ -72,18 +76,20 @@ func (p podState) latestStart() time.Time {
 	if p.options.Deadline.IsZero() {
 		return time.Time{}
 	}
-	return change.Latest(p.options.Deadline.Add(-p.pod.Grace-kubeletMargin-p.traffic.Delay), p.halfway())
+	needs := p.pod.Grace + kubeletMargin + p.traffic.Delay
+	return change.Latest(p.options.Deadline.Add(-needs), p.halfway())
 }
 
-// lastCall is when a pod that has not begun to stop counts as blocked, whatever has become of its evictions.
-func (p podState) lastCall() time.Time {
+// evictionCutoff is when a pod that has not begun to stop counts as blocked, whatever has become of its evictions.
+func (p podState) evictionCutoff() time.Time {
 	if p.options.Deadline.IsZero() {
 		return time.Time{}
 	}
 	return change.Latest(p.latestStart(), p.firstSeen).Add(effectTime)
 }
 
-// plannedAt is latestStart, brought forward so that the pod's workloads don't lose all their pods at once. A Spot instance has no time for that.
+// plannedAt is latestStart, brought forward so that the pod's workloads don't lose all their pods at once.
+// A Spot instance has no time for that.
 func (p podState) plannedAt() time.Time {
 	latest := p.latestStart()
 	if latest.IsZero() || p.options.ShortenGrace {
@@ -92,13 +98,13 @@ func (p podState) plannedAt() time.Time {
 	return planQueues(p.queues, p.halfway(), latest)
 }
 
-// stopsWaitingAt is when the pod goes ahead without its prerequisite. One that has stayed for others still needs its own time to move.
+// stopsWaitingAt is when the pod goes ahead without its prerequisite. One that waits for other pods needs time to move after them.
 func (p podState) stopsWaitingAt() time.Time {
 	switch {
 	case p.waitsFor.kind != lowerPriorities || p.options.Deadline.IsZero():
 		return p.latestStart()
 	case p.options.ShortenGrace:
-		return p.latestStart().Add(-effectTime) // which leaves time to withdraw it
+		return p.latestStart().Add(-effectTime) // leave time for a withdrawal
 	}
 	return change.Latest(p.plannedAt().Add(-record.DefaultPatience), p.halfway())
 }
@@ -116,17 +122,17 @@ func (p podState) patienceEnds(risk risk) time.Time {
 	if p.options.Deadline.IsZero() {
 		return ends
 	}
-	return change.Earliest(ends, p.plannedAt(), p.latestStart().Add(-effectTime)) // which leaves time to withdraw it
+	return change.Earliest(ends, p.plannedAt(), p.latestStart().Add(-effectTime)) // leave time for a withdrawal
 }
 
-// hasNowhereToGo reports whether it would save nothing to make the workload's pods go one at a time. Either the
+// hasNowhereToGo reports whether it would save nothing to evict the workload's pods one at a time. Either the
 // cluster is being torn down, or a pod that it could not spare has gone already, and no replacement can come.
 func (p podState) hasNowhereToGo() bool {
 	return !p.options.TeardownSince.IsZero() || int(p.workload.Forced.Healthy) < p.workload.Floor && p.noReplacement() != ""
 }
 
-// timeoutEnds is when a blocked pod's own timeout is up. That is a grace period early, so that it has gone by
-// then, but not before half-time. A job gets the whole timeout, and so does a workload for each step of its progress.
+// timeoutEnds is when a blocked pod's own timeout is up. That is a grace period early, so that the pod stops cleanly, but not before
+// half of the timeout has passed. A job gets the whole timeout, and each step of a workload's progress starts a whole one.
 func (p podState) timeoutEnds() time.Time {
 	limit := p.options.Limit()
 	if p.pod.completing() {
@@ -177,7 +183,9 @@ func (p podState) giveUpAt() time.Time {
 	}
 	timeout = change.Latest(timeout, p.noForceBefore)
 	switch {
-	case p.options.Held, p.options.Force && (a.deletingSince.IsZero() || a.deleteAt.IsZero()): // each invocation tries
+	case p.options.Held:
+		return time.Time{}
+	case p.options.Force && (a.deletingSince.IsZero() || a.deleteAt.IsZero()): // each invocation tries one deletion first
 		return time.Time{}
 	case p.options.Force && a.deletionRefused:
 		return change.Latest(timeout, a.deletingSince.Add(noEffectTimeout))
@@ -211,4 +219,12 @@ func (p podState) grace(what action) time.Duration {
 		grace = min(grace, p.options.Deadline.Sub(p.now)-time.Second)
 	}
 	return max(grace, time.Second)
+}
+
+// after returns since plus d, or the zero time if since is zero.
+func after(since time.Time, d time.Duration) time.Time {
+	if since.IsZero() {
+		return since
+	}
+	return since.Add(d)
 }

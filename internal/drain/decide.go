@@ -13,7 +13,7 @@ import (
 //
 //   - It is protected: its eviction is refused, an annotation forbids one, or it is using its grace
 //     period. It is waited for until the deadline, and then forced. deadlines.go has the times.
-//   - It has asked for nothing, but it or its workload would suffer. It is waited for while its
+//   - It is not protected, but its eviction would harm it or its workload. It is waited for while its
 //     workload makes progress, and is then evicted. risk.go says when that is so.
 //   - It has nothing to lose, and goes at once.
 
@@ -23,9 +23,10 @@ const (
 	// noEffectTimeout is how long requests for a pod may fail or have no effect, while the API
 	// server answers other calls, before the pod counts as blocked.
 	noEffectTimeout = 30 * time.Second
-	// effectTime is the least that they get where time is short, or the pod's end can't be confirmed anyway.
+	// effectTime is the shortest time that a request gets to take effect. It applies where time is short, or the kubelet is down.
 	effectTime = 5 * time.Second
-	// comebackTime is how long a running instance whose Node has turned Unknown gets to come back, if a pod on it has something to lose.
+	// comebackTime is how long a Node that has turned Unknown gets to come back, if one of its pods has something to lose.
+	// An unreachable node may still be running its pods.
 	comebackTime = 5 * time.Minute
 	// clockError is how far apart two of the API server's time stamps must be for their order to be sure.
 	clockError = 2 * time.Second
@@ -57,9 +58,10 @@ type decision struct {
 	risk risk
 	// needed means that it waits because its workload can't spare it.
 	needed bool
-	// forceAt is when it will be deleted, evictAt when it will be evicted despite the risk, and cutOffAt when it is no longer waited for.
+	// forceAt is when the pod will be deleted, and evictAt when it will be evicted despite the risk.
+	// cutOffAt is when it will no longer be waited for.
 	forceAt, evictAt, cutOffAt time.Time
-	// warnAt, if set, is when to warn of that.
+	// warnAt, if set, is when to warn of one of those times.
 	warnAt time.Time
 	// wake is when the decision changes by itself.
 	wake time.Time
@@ -74,9 +76,9 @@ type podState struct {
 	waitsFor prerequisite
 	// workload is that of its controller. It is nil if the pod has none.
 	workload *workload.Status
-	// queues has that and the workloads of its PDBs. Each gives up one pod at a time to force.
+	// queues has that workload and those of its PDBs. In each, only one pod at a time is forced.
 	queues []queue
-	// underPDB means that a PDB covers it, and keptByPDB that this allows no eviction now.
+	// underPDB means that a PDB covers it, and keptByPDB that the PDB allows no eviction now.
 	underPDB, keptByPDB, pdbExpectsNoPods bool
 	capacity                              capacity
 	// traffic is set if trafficKnown. deregistered means that the pod counts as gone since its node has left its load balancers.
@@ -86,24 +88,24 @@ type podState struct {
 	keptForTraffic string
 	// pdbsUnknown means that the cluster's PDBs can't be read now.
 	pdbsUnknown bool
-	// needed is that of the last decision while its kubelet reported. Kubernetes marks a silent node's pods as not ready.
+	// needed is from the last decision before the kubelet went down. After that, Kubernetes marks the pod as not ready.
 	needed bool
 
 	// began is the drain's first start, and firstSeen when this invocation first saw the pod.
 	began, firstSeen, now time.Time
-	// clock is the start of the pod's timeout, and progress that of the workloads which it waits for.
+	// clock is the start of the pod's timeout, and progress is the last progress of the workloads that it waits for.
 	clock, progress time.Time
 	// stopping is when the pod was first seen to be terminating, and unknownSince when its Node turned Unknown.
 	stopping, unknownSince time.Time
-	// catchUpEnds leaves time to learn what has changed while nobody could look. noForceBefore also leaves it for an eviction that the PDB now allows.
+	// catchUpEnds is the end of catchUpTime. noForceBefore also leaves time for an eviction that the PDB has begun to allow.
 	catchUpEnds, noForceBefore time.Time
-	// leadEnds is when the pod has been warned of for long enough.
+	// leadEnds is when the warning about the pod has had time to be delivered.
 	leadEnds time.Time
 	// retryNow means that something has changed for the better since the last refusal.
 	retryNow bool
 }
 
-// prerequisite is something in the order of work that a pod waits for. Its clock stands still meanwhile.
+// prerequisite is something that must happen before a pod is evicted. The pod's clock stands still meanwhile.
 type prerequisite struct {
 	kind   prerequisiteKind
 	reason string
@@ -128,18 +130,18 @@ type attempts struct {
 	reason                string
 	// noEffectSince is the first of the requests that were neither refused nor seen to take effect.
 	noEffectSince time.Time
-	// deletingSince is the first deletion, and deletionRefused tells of the last.
+	// deletingSince is the time of the first deletion, and deletionRefused means that the last was refused.
 	deletingSince   time.Time
 	deletionRefused bool
 	// evictAt and deleteAt are when each may be tried again.
 	evictAt, deleteAt time.Time
-	// count sets the pause between requests.
+	// count is the number of answers, which sets the back-off.
 	count int
 
 	// noSurge is why the API server has not let the pod be surged, and surgeAt when to ask again after a failure.
 	noSurge string
 	surgeAt time.Time
-	// withdrawals counts the tries to take it out of its Services, and withdrawnSince is since when it has been seen to be out.
+	// withdrawals counts the tries to take it out of its Services, and withdrawnSince is when it was first seen to be out.
 	withdrawals    int
 	withdrawnSince time.Time
 }
@@ -147,16 +149,17 @@ type attempts struct {
 func decide(p podState) (d decision) {
 	switch {
 	case p.options.kubeletDown():
-		d = p.onSilentNode()
+		d = p.whileKubeletDown()
 	case p.pod.Terminating:
 		d = p.awaitEnd()
 	case p.waitsFor.kind != nothing && !change.Due(p.stopsWaitingAt(), p.now):
 		d = decision{reason: p.waitsFor.reason, wake: p.stopsWaitingAt()}
-		if p.waitsFor.kind == loadBalancers && p.trafficKnown || p.options.ShortenGrace { // the replacement may as well start meanwhile
+		if p.waitsFor.kind == loadBalancers && p.trafficKnown || p.options.ShortenGrace {
+			// The replacement can start while the pod waits.
 			p.surgeIfDue(&d, p.risk())
 		}
 	default:
-		d = p.makeItGo()
+		d = p.awaitSafeEviction()
 	}
 	if until := p.othersConfirmedAt(); d.action == evict && p.now.Before(until) {
 		d.action = wait
@@ -184,19 +187,20 @@ func (p podState) othersConfirmedAt() time.Time {
 	return change.Earliest(p.workload.UnconfirmedSince.Add(effectTime), p.latestStart())
 }
 
-// onSilentNode gives a pod one eviction, so that its controller replaces it now and not in five minutes.
+// whileKubeletDown gives a pod one eviction, so that its controller replaces it now and not in five minutes.
 // A pod that has something to lose is kept for a while, since the kubelet may only be slow to report.
-func (p podState) onSilentNode() decision {
+func (p podState) whileKubeletDown() decision {
 	a := p.attempts
-	back := change.Earliest(p.unknownSince.Add(min(comebackTime, p.options.Limit())), p.options.Deadline)
-	mayComeBack := !p.options.Dead && p.now.Before(back)
-	awaited := decision{reason: p.reason(), blocked: true, cutOffAt: back, wake: back}
+	comebackEnds := change.Earliest(p.unknownSince.Add(min(comebackTime, p.options.Limit())), p.options.Deadline)
+	mayComeBack := !p.options.Dead && p.now.Before(comebackEnds)
+	awaited := decision{reason: p.reason(), blocked: true, cutOffAt: comebackEnds, wake: comebackEnds}
 	failing := !a.refused && !a.noEffectSince.IsZero() && p.now.Before(a.noEffectSince.Add(effectTime))
 	switch {
 	case p.pod.Terminating:
+		// The pod has had its SIGTERM only if it was deleted before its Node turned Unknown.
 		signalled := p.pod.deletionTime.Add(clockError - p.pod.deletionGrace).Before(p.unknownSince)
 		if mayComeBack && signalled && p.now.Before(p.pod.deletionTime) {
-			return decision{reason: "is stopping", wake: change.Earliest(back, p.pod.deletionTime)}
+			return decision{reason: "is stopping", wake: change.Earliest(comebackEnds, p.pod.deletionTime)}
 		}
 		return decision{action: giveUp, reason: "is stopping"}
 	case p.protected() && mayComeBack:
@@ -206,7 +210,7 @@ func (p podState) onSilentNode() decision {
 	case p.waitsFor.kind == namespaceRead && p.pod.runsToCompletion && !p.options.Dead: // its namespace may protect it
 		return decision{reason: p.waitsFor.reason}
 	case p.waitsFor.kind == lowerPriorities && mayComeBack:
-		return decision{reason: p.waitsFor.reason, wake: back}
+		return decision{reason: p.waitsFor.reason, wake: comebackEnds}
 	case p.needed && mayComeBack && p.workload != nil && p.workload.Available < max(p.workload.Floor, 1):
 		awaited.reason = "can't be spared by " + p.pod.workload.String()
 		return awaited
@@ -227,7 +231,8 @@ func (p podState) onSilentNode() decision {
 
 func (p podState) awaitEnd() decision {
 	allowed := change.Earliest(change.Latest(p.clock, p.stopping).Add(p.options.Limit()), p.killAt())
-	switch until := change.Earliest(allowed.Add(kubeletMargin), p.options.Deadline); {
+	until := change.Earliest(allowed.Add(kubeletMargin), p.options.Deadline)
+	switch {
 	case p.now.Before(until):
 		d := decision{reason: "is stopping", wake: until}
 		if !p.options.Held {
@@ -244,8 +249,8 @@ func (p podState) awaitEnd() decision {
 	return decision{action: giveUp, reason: "is still stopping"}
 }
 
-// makeItGo waits while an eviction would do harm, and then evicts or deletes.
-func (p podState) makeItGo() decision {
+// awaitSafeEviction waits while an eviction would do harm, and then evicts or deletes.
+func (p podState) awaitSafeEviction() decision {
 	risk := p.risk()
 	if risk == noRisk {
 		return p.evictOrDelete()
@@ -273,7 +278,7 @@ func (p podState) makeItGo() decision {
 	return d
 }
 
-// surgeIfDue also has the pod looked at again when its surge may be given up.
+// surgeIfDue starts a surge if maxSurge has room. It also wakes the drain when the surge may have to be given up.
 func (p podState) surgeIfDue(d *decision, risk risk) {
 	if risk == awaitsSurge && p.workload.MaySurge && !p.now.Before(p.attempts.surgeAt) {
 		d.action = surge
@@ -289,7 +294,7 @@ func (p podState) evictOrDelete() decision {
 	if due := p.dueAt(); d.blocked && !due.IsZero() && p.pod.expendable == "" {
 		d.warnAt = WarningTime(p.clock, due)
 	}
-	pastLastCall := p.options.Force && change.Due(p.lastCall(), p.now)
+	tooLateToEvict := p.options.Force && change.Due(p.evictionCutoff(), p.now)
 	kept := p.protected() || p.keptForTraffic != ""
 	mayEvict := !kept && !p.now.Before(p.withdrawalEnds())
 	mayForce := d.blocked && change.Due(d.forceAt, p.now)
@@ -299,22 +304,25 @@ func (p podState) evictOrDelete() decision {
 	}
 
 	switch {
-	case p.surgeClosesPDB() && !mayForce && !pastLastCall && !p.now.Before(a.surgeAt):
+	case p.surgeClosesPDB() && !mayForce && !tooLateToEvict && !p.now.Before(a.surgeAt):
 		d.action = undoSurge
-	case mayEvict && !pastLastCall && (!a.evicted && !p.now.Before(a.evictAt) || p.retryNow):
+	case mayEvict && !tooLateToEvict && (!a.evicted && !p.now.Before(a.evictAt) || p.retryNow):
 		d.action = eviction
 	case change.Due(p.options.Deadline, p.now) && (!mayForce || !a.deleteAt.IsZero()):
 		d.action = giveUp
-	case !kept && !a.evicted && !pastLastCall: // only a fresh answer is a reason to force a pod, or to give up on it
+	case !kept && !a.evicted && !tooLateToEvict:
+		// Wait. Only a fresh answer to an eviction is a reason to force a pod, or to give up on it.
 	case d.blocked && change.Due(p.giveUpAt(), p.now):
 		d.action = giveUp
 	case mayForce && !p.now.Before(a.deleteAt):
 		d.action = force
-	case pastLastCall && !p.options.Held && a.deleteAt.IsZero(): // an eviction that hangs would keep the deletion waiting
+	case tooLateToEvict && !p.options.Held && a.deleteAt.IsZero():
+		// Wait. An eviction that hangs would hold up the first deletion.
 	case mayEvict && !p.now.Before(a.evictAt):
 		d.action = eviction
 	}
-	p.wakeAt(&d, p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), p.lastCall(), p.withdrawalEnds(), a.surgeAt, a.evictAt, a.deleteAt, p.pod.protectedUntil)
+	p.wakeAt(&d, p.options.Deadline, p.giveUpAt(), d.forceAt, p.blockedAt(), p.evictionCutoff(), p.withdrawalEnds())
+	p.wakeAt(&d, a.surgeAt, a.evictAt, a.deleteAt, p.pod.protectedUntil)
 	return d
 }
 
@@ -337,16 +345,13 @@ func (p podState) protected() bool {
 }
 
 func (p podState) blocked() bool {
-	return p.protected() || p.attempts.refused || p.keptForTraffic != "" || change.Due(p.blockedAt(), p.now) || change.Due(p.lastCall(), p.now)
+	timedOut := change.Due(p.blockedAt(), p.now) || change.Due(p.evictionCutoff(), p.now)
+	return p.protected() || p.attempts.refused || p.keptForTraffic != "" || timedOut
 }
 
 // blockedAt is when requests that have no effect make the pod count as blocked.
 func (p podState) blockedAt() time.Time {
-	since := p.attempts.noEffectSince
-	if since.IsZero() {
-		return since
-	}
-	return since.Add(max(effectTime, min(noEffectTimeout, p.options.Limit()/2)))
+	return after(p.attempts.noEffectSince, max(effectTime, min(noEffectTimeout, p.options.Limit()/2)))
 }
 
 func (p podState) reason() string {
@@ -357,7 +362,7 @@ func (p podState) reason() string {
 		return "has " + p.pod.Protected
 	case p.keptForTraffic != "":
 		return p.keptForTraffic
-	case p.attempts.reason == "" && change.Due(p.lastCall(), p.now):
+	case p.attempts.reason == "" && change.Due(p.evictionCutoff(), p.now):
 		return "could not be evicted before the deadline"
 	}
 	return p.attempts.reason

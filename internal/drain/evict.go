@@ -4,15 +4,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/workload"
 )
 
 const (
@@ -21,7 +25,8 @@ const (
 	retryWatched   = 5 * time.Minute
 	retryUnwatched = 2 * time.Second
 	// maxRetryPause is the longest pause after any other answer, unless the server asks for more, up to maxRetryAfter.
-	maxRetryPause, maxRetryAfter = 5 * time.Second, 30 * time.Second
+	maxRetryPause = 5 * time.Second
+	maxRetryAfter = 30 * time.Second
 )
 
 const neverAllows = "it needs every one of its pods, so it never allows an eviction"
@@ -66,8 +71,7 @@ func (n *Node) evict(ctx context.Context, p Pod, grace time.Duration, dryRun boo
 	if grace < p.Grace {
 		options.GracePeriodSeconds = new(int64(grace.Seconds()))
 	}
-	// The typed call would sit out a Retry-After up to ten times, unseen.
-	request := n.Client.Core.RESTClient().Post().Namespace(p.Namespace).Resource("pods").Name(p.Name).SubResource("eviction").MaxRetries(0)
+	request := n.podRequest(http.MethodPost, p).SubResource("eviction")
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 		request.Param("dryRun", metav1.DryRunAll)
@@ -76,14 +80,19 @@ func (n *Node) evict(ctx context.Context, p Pod, grace time.Duration, dryRun boo
 	return n.Client.Explain(ctx, request.Body(eviction).Do(ctx).Error())
 }
 
-// delete is not retried by client-go either, since each try has to be checked first.
 func (n *Node) delete(ctx context.Context, p Pod, grace time.Duration) error {
 	options := metav1.NewPreconditionDeleteOptions(string(p.UID))
 	options.GracePeriodSeconds = new(int64(grace.Seconds()))
-	err := n.Client.Core.RESTClient().Delete().Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0).Body(options).Do(ctx).Error()
-	return n.Client.Explain(ctx, err)
+	return n.Client.Explain(ctx, n.podRequest(http.MethodDelete, p).Body(options).Do(ctx).Error())
 }
 
+// podRequest turns off client-go's retries. A typed call would obey Retry-After up to ten times, unseen
+// by the drain, and would repeat a deletion without calling CheckForce again.
+func (n *Node) podRequest(verb string, p Pod) *rest.Request {
+	return n.Client.Core.RESTClient().Verb(verb).Namespace(p.Namespace).Resource("pods").Name(p.Name).MaxRetries(0)
+}
+
+// interpret classifies the result of a request. verb, such as "evicted", goes into the reason.
 func interpret(verb string, err error, pdbs []pdb) answer {
 	if err == nil {
 		return answer{verdict: accepted, reason: "was " + verb + ", says the API server, but has not begun to stop"}
@@ -106,6 +115,7 @@ func interpret(verb string, err error, pdbs []pdb) answer {
 		a.verdict, a.retryAfter = missing, time.Second
 	case apierrors.IsTooManyRequests(err), apierrors.IsServiceUnavailable(err), apierrors.IsTimeout(err),
 		apierrors.IsServerTimeout(err), apierrors.IsInternalError(err), apierrors.IsUnauthorized(err):
+		a.verdict = failed
 	case errors.As(err, new(*apierrors.StatusError)):
 		a.verdict = refused
 	}
@@ -136,4 +146,18 @@ func underSeveral(pdbs []pdb) string {
 		names = append(names, b.String())
 	}
 	return reason + " (" + report.List(names) + ")"
+}
+
+// conditionTimeout is short, because the condition is set between CheckForce and the deletion.
+const conditionTimeout = 2 * time.Second
+
+// markDisrupted gives the pod the condition that an eviction would have given it. By that, a
+// Job's podFailurePolicy tells a disruption from a failure.
+func (n *Node) markDisrupted(ctx context.Context, p Pod) error {
+	ctx, cancel := context.WithTimeout(ctx, conditionTimeout)
+	defer cancel()
+	return workload.SetCondition(ctx, n.Client, p.ref(), corev1.PodCondition{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue,
+		Reason: "DeletionByOfframp", Message: "offramp: the node is being terminated, and the pod could not be evicted",
+	})
 }

@@ -17,12 +17,12 @@ func whyExpendable(p *corev1.Pod) string {
 		return ""
 	}
 	var crashing, running, begun bool
-	work, ended := 0, 0
-	for _, c := range ownContainers(p) {
+	containers := ownContainers(p)
+	ended := 0
+	for _, c := range containers {
 		crashing = crashing || c.State.Waiting != nil && c.State.Waiting.Reason == "CrashLoopBackOff"
 		running = running || c.State.Running != nil
 		begun = begun || c.State.Terminated != nil
-		work++
 		if end := c.State.Terminated; end != nil && (end.ExitCode == 0 || p.Spec.RestartPolicy == corev1.RestartPolicyNever) {
 			ended++
 		}
@@ -32,7 +32,7 @@ func whyExpendable(p *corev1.Pod) string {
 		return "only crashes"
 	case running:
 		return ""
-	case p.Status.Phase == corev1.PodRunning && workload.RunsToCompletion(p) && work > 0 && ended == work:
+	case p.Status.Phase == corev1.PodRunning && workload.RunsToCompletion(p) && ended > 0 && ended == len(containers):
 		return "has ended its work"
 	case (p.Status.Phase == corev1.PodPending || p.Status.Phase == "") && (!begun || workload.IsFailing(p)):
 		return "has never started"
@@ -42,7 +42,8 @@ func whyExpendable(p *corev1.Pod) string {
 
 // ownContainers returns the statuses of the pod's containers and init containers, without its sidecars.
 func ownContainers(p *corev1.Pod) []corev1.ContainerStatus {
-	return slices.DeleteFunc(slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses), func(status corev1.ContainerStatus) bool {
+	all := slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses)
+	return slices.DeleteFunc(all, func(status corev1.ContainerStatus) bool {
 		return slices.Contains(sidecars, status.Name) || slices.ContainsFunc(p.Spec.InitContainers, func(c corev1.Container) bool {
 			return c.Name == status.Name && c.RestartPolicy != nil
 		})

@@ -20,7 +20,7 @@ type Forecast struct {
 	Pod
 	Fate   report.Fate
 	Reason string
-	// Shortfalls say which of its wishes would be cut short, and what offramp can't protect it from.
+	// Shortfalls say which of its timeouts and annotations would not be honored, and what offramp can't protect it from.
 	Shortfalls []string
 	// Harm is what its going would cost its workload, if anything.
 	Harm report.Harm
@@ -66,10 +66,13 @@ func (c *Cluster) ForecastRoll(ctx context.Context, nodes []*node.Node, options 
 	return c.forecast(ctx, nodes, options, hookTimeout, true)
 }
 
-func (c *Cluster) forecast(ctx context.Context, nodes []*node.Node, options Options, hookTimeout time.Duration, replaced bool) (forecasts []Forecast, err error) {
+func (c *Cluster) forecast(
+	ctx context.Context, nodes []*node.Node, options Options, hookTimeout time.Duration, replaced bool,
+) (forecasts []Forecast, err error) {
 	client := nodes[0].Client
-	f := forecaster{follower: c.Workloads.NewFollower(nodes[0].Name), now: time.Now(), replaced: replaced, ahead: map[record.WorkloadRef]int{}}
+	f := forecaster{follower: c.Workloads.NewFollower(nodes[0].Name), now: time.Now(), replaced: replaced}
 	defer f.follower.Close()
+	f.ahead = map[record.WorkloadRef]int{}
 	if f.pdbs, err = pdbQuery(client).List(ctx); err != nil {
 		return nil, err
 	}
@@ -77,7 +80,7 @@ func (c *Cluster) forecast(ctx context.Context, nodes []*node.Node, options Opti
 	if err != nil {
 		return nil, err
 	}
-	byAddress, err := servicesWithIPTargets(ctx, client)
+	bound, err := servicesWithIPTargets(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -94,15 +97,16 @@ func (c *Cluster) forecast(ctx context.Context, nodes []*node.Node, options Opti
 		slices.SortFunc(pods, inOrder)
 		for _, p := range pods {
 			p = withServices(p.withNeeds(needsIn(namespaces, p.Namespace)), services)
-			if p.Stays != "" {
-				forecasts = append(forecasts, Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays})
+			if !p.MustGo() {
+				forecasts = append(forecasts, Forecast{Pod: p, Fate: report.Stays, Reason: p.Stays.String()})
 				continue
 			}
-			forecast, err := f.of(ctx, p, p.allowance(options))
+			forecast, err := f.of(ctx, p, p.withOwnTimeout(options))
 			if err != nil {
 				return nil, err
 			}
-			forecast.Shortfalls = slices.Concat(p.shortfalls(Limits{Timeout: options.Timeout, Hook: hookTimeout}), p.exposures(services.Items, byAddress))
+			limits := Limits{Timeout: options.Timeout, Hook: hookTimeout}
+			forecast.Shortfalls = slices.Concat(p.shortfalls(limits), p.exposures(services.Items, bound))
 			if hookTimeout > 0 {
 				forecast.Takes = min(forecast.Takes, hookTimeout)
 			}
@@ -133,13 +137,14 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 			return forecast, err
 		}
 		p.workload = &status
-		degraded = !p.underPDB && status.Available < status.Floor
 		var reason string
-		if reason, replaced, forecast.Harm, err = f.byWorkload(ctx, p); err != nil {
+		reason, replaced, forecast.Harm, err = f.byWorkload(ctx, p)
+		if err != nil {
 			return forecast, err
 		}
 		reasons = append(reasons, reason)
-		if degraded = degraded && !replaced && !status.Pinned && !p.protected(); degraded {
+		degraded = !p.underPDB && status.Available < status.Floor && !replaced && !status.Pinned && !p.protected()
+		if degraded {
 			reasons = []string{report.Pod{Reason: p.explain(belowRollout), Unready: status.Unready}.Why()}
 		}
 	}
@@ -154,7 +159,7 @@ func (f *forecaster) of(ctx context.Context, pod Pod, options Options) (Forecast
 		forecast.Takes *= time.Duration(f.ahead[under[0].workload()]/int(under[0].allowed) + 1)
 		f.ahead[under[0].workload()]++
 	}
-	p.workload = nil // what it would wait for has been said
+	p.workload = nil // byWorkload has covered the waits for the workload
 	switch d := decide(p); {
 	case degraded:
 		forecast.Fate = report.Blocks
@@ -183,7 +188,11 @@ func (f *forecaster) byWorkload(ctx context.Context, p podState) (reason string,
 	}
 	hasNode := f.replaced
 	if !hasNode {
-		hasNode, err = w.HasNode(ctx, f.node.Client, f.node.Name, f.node.zoneOf(p.pod))
+		zone := ""
+		if len(p.pod.claims) > 0 { // its volumes tie it to this zone
+			zone = f.node.Zone
+		}
+		hasNode, err = w.HasNode(ctx, f.node.Client, f.node.Name, zone)
 	}
 	obstacle := w.WhyNoSurge(p.options.Surge)
 	if p.wantsSurge() {
@@ -229,7 +238,7 @@ func (f *forecaster) whyKept(ctx context.Context, b pdb, p Pod) string {
 	if b.neverAllows {
 		pod.Reason += "; " + neverAllows
 	}
-	status, _ := f.status(ctx, b.workload(), b.selector.String(), p) // the plan is right without them
+	status, _ := f.status(ctx, b.workload(), b.selector.String(), p) // the plan is still right without the unready pods
 	pod.Unready = status.Unready
 	return pod.Why()
 }

@@ -50,7 +50,8 @@ func needsOf(annotations map[string]string, whose string) (n needs) {
 		case "false":
 			n.Completion = record.NotAwaited
 		default:
-			mistakes = append(mistakes, fmt.Sprintf("%s annotation %s is ignored: %.60q is neither true nor false", whose, completionAnnotation, value))
+			const format = "%s annotation %s is ignored: %.60q is neither true nor false"
+			mistakes = append(mistakes, fmt.Sprintf(format, whose, completionAnnotation, value))
 		}
 	}
 	n.mistake = strings.Join(mistakes, "; ")
@@ -75,14 +76,15 @@ func namespaceQuery(client *kube.Client) kube.Query[*corev1.NamespaceList, *core
 
 // needsIn looks a namespace up. all is sorted by name.
 func needsIn(all []namespace, name string) needs {
-	if i, found := slices.BinarySearchFunc(all, name, func(n namespace, name string) int { return strings.Compare(n.name, name) }); found {
+	i, found := slices.BinarySearchFunc(all, name, func(n namespace, name string) int { return strings.Compare(n.name, name) })
+	if found {
 		return all[i].needs
 	}
 	return needs{}
 }
 
-// withNeeds fills in what the pod asks for, by its own annotations or else its namespace's. Only the pod
-// itself can have one waited for that is restarted whenever it ends: such a pod may well never finish.
+// withNeeds fills in what the pod asks for, by its own annotations or else its namespace's. A pod with
+// restartPolicy Always may never finish, so only its own annotation has it waited for.
 func (p Pod) withNeeds(namespace needs) Pod {
 	p.Timeout = cmp.Or(p.own.Timeout, namespace.Timeout)
 	p.mistake = cmp.Or(p.own.mistake, namespace.mistake)
@@ -109,8 +111,8 @@ func (p Pod) withNeeds(namespace needs) Pod {
 // completing reports whether the pod is left to finish by itself.
 func (p Pod) completing() bool { return p.completesBy != "" }
 
-// allowance returns the options with the pod's own timeout, if it has one.
-func (p Pod) allowance(o Options) Options {
+// withOwnTimeout returns the options with the pod's own timeout, if it has one.
+func (p Pod) withOwnTimeout(o Options) Options {
 	o.Timeout = cmp.Or(p.Timeout, o.Timeout)
 	return o
 }
@@ -136,11 +138,7 @@ func (r *run) awaitNamespaces(view kube.View[namespace], options Options, now ti
 	if r.State.NamespacesRead {
 		return time.Time{}
 	}
-	timeout := namespacesTimeout
-	if options.ShortenGrace {
-		timeout = effectTime
-	}
-	if until := r.State.Listed.Add(timeout); now.Before(until) {
+	if until := r.State.Listed.Add(options.shortenedForSpot(namespacesTimeout)); now.Before(until) {
 		return until
 	}
 	if view.Err != nil && !r.warnedOfNamespaces {
@@ -156,7 +154,7 @@ func (n *Node) LongestTimeout(ctx context.Context, pods []Pod) (longest time.Dur
 	namespaces := n.cluster.namespaces.get(n.Client).Await(ctx)
 	for _, p := range pods {
 		p = p.withNeeds(needsIn(namespaces.Items, p.Namespace))
-		if p.Stays == "" && !p.completing() {
+		if p.MustGo() && !p.completing() {
 			longest = max(longest, p.Timeout)
 		}
 	}

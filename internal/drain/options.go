@@ -19,11 +19,11 @@ type Options struct {
 	UnreachableTimeout time.Duration
 	// Deadline, if set, ends the drain whatever the pods' clocks say.
 	Deadline time.Time
-	// TeardownSince, if set, is since when no replacement can come, because the cluster is gone or wants no instances.
+	// TeardownSince, if set, is when the cluster was found to be deleted or to want no instances, so that no replacement can come.
 	TeardownSince time.Time
 	// Force allows deleting a blocked pod, in time for it to stop cleanly.
 	Force bool
-	// ShortenGrace means that the instance is taken at the deadline. The grace period of every pod is cut to fit.
+	// ShortenGrace means a Spot interruption: EC2 takes the instance at the deadline. Grace periods and waits are cut to fit.
 	ShortenGrace bool
 	// Surge replaces a Deployment's pod before it goes, unless the Deployment says otherwise.
 	Surge bool
@@ -35,8 +35,8 @@ type Options struct {
 	Dead, Unreachable bool
 	// UnreachableSince is when the Node's Ready condition turned Unknown, if the Node tells.
 	UnreachableSince time.Time
-	// Waits has an entry for each pod whose place in the order of work is known. It is empty if the pod
-	// may go, and otherwise says which load balancer the pod waits for. Its clock stands still meanwhile.
+	// Waits has an entry for each pod of which it is known whether it waits for a load balancer. The entry is
+	// empty if the pod may go, and otherwise names the load balancer. The pod's clock stands still meanwhile.
 	Waits map[types.UID]string
 	// Traffic has an entry for each pod that takes traffic by node, once its load balancers are known.
 	Traffic map[types.UID]Traffic
@@ -44,7 +44,15 @@ type Options struct {
 
 func (o Options) kubeletDown() bool { return o.Dead || o.Unreachable }
 
-// patience is how long a pod that has asked for nothing is waited for without progress, if it would suffer.
+// shortenedForSpot returns the timeout of a preliminary wait. On a Spot instance, each second of it is taken from the grace periods.
+func (o Options) shortenedForSpot(timeout time.Duration) time.Duration {
+	if o.ShortenGrace {
+		return effectTime
+	}
+	return timeout
+}
+
+// patience is how long an unprotected pod is waited for without progress, if its eviction would do harm.
 func (o Options) patience() time.Duration { return cmp.Or(o.Timeout, record.DefaultPatience) }
 
 // Limit is how long a protected pod is waited for. By default only the deadline ends that, where there is one.
@@ -55,7 +63,8 @@ func (o Options) Limit() time.Duration {
 	return o.patience()
 }
 
-// teardownEnds is when a wait that began at since is given up because it can't end. It is zero if it can, or if the user has set a timeout.
+// teardownEnds is when a wait that began at since is given up because the cluster is being torn down.
+// It is zero if the cluster is not, or if the user has set a timeout.
 func (o Options) teardownEnds(since time.Time) time.Time {
 	if o.TeardownSince.IsZero() || o.Timeout > 0 {
 		return time.Time{}
@@ -74,5 +83,6 @@ func UnreachableDeadline(state record.Drain, options Options, started time.Time)
 	}
 	timeout := cmp.Or(options.UnreachableTimeout, options.Limit())
 	due := change.Earliest(state.UnreachableSince.Add(timeout), options.teardownEnds(state.UnreachableSince))
-	return change.Earliest(change.Latest(due, started.Add(min(lastTryTime, timeout))), options.Deadline)
+	lastTryEnds := started.Add(min(lastTryTime, timeout))
+	return change.Earliest(change.Latest(due, lastTryEnds), options.Deadline)
 }

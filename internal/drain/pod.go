@@ -19,23 +19,47 @@ import (
 
 const (
 	drainLabel   = "cluster.x-k8s.io/drain"
-	skipLabelled = "has the label " + drainLabel + "=skip"
 	doNotDisrupt = "karpenter.sh/do-not-disrupt"
 	// agentAnnotation marks a pod that its own controller runs on each node, as a DaemonSet would.
 	agentAnnotation = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 )
 
+// StayReason is why a drain leaves a pod alone. It is zero for a pod that must go.
+type StayReason int
+
+const (
+	hasFinished StayReason = iota + 1
+	staticPod
+	daemonSetPod
+	nodeAgent
+	skipLabelled
+	putBack
+	stuckTerminating
+)
+
+var stayReasons = map[StayReason]string{
+	hasFinished:      "has finished",
+	staticPod:        "is a static pod",
+	daemonSetPod:     "belongs to a DaemonSet",
+	nodeAgent:        "is a node agent, by the annotation " + agentAnnotation,
+	skipLabelled:     "has the label " + drainLabel + "=skip",
+	putBack:          "is put back on this node whenever it is evicted",
+	stuckTerminating: "was stuck terminating before the drain began",
+}
+
+// String returns the words that follow the pod's name in a report.
+func (r StayReason) String() string { return stayReasons[r] }
+
 // Pod is what a drain needs to know of a pod.
 type Pod struct {
 	Namespace, Name string
 	UID             types.UID
-	// Stays says why the pod is left alone. It is empty for one that must go.
-	Stays string
+	Stays           StayReason
 	// Protected names the annotation or label that forbids evicting it.
 	Protected string
 	Priority  int32
 	Grace     time.Duration
-	// Timeout is its own allowance, or its namespace's. It is zero if neither has one.
+	// Timeout is its own drain timeout, or its namespace's. It is zero if neither has one.
 	Timeout time.Duration
 	// Terminating means that it has a deletionTimestamp.
 	Terminating bool
@@ -50,7 +74,7 @@ type Pod struct {
 
 	version, templateHash string
 	labels                map[string]string
-	// owner is its controller, and workload what that runs it as part of. Each may be zero.
+	// owner is its controller, such as a ReplicaSet, and workload is then that ReplicaSet's Deployment. Each may be zero.
 	owner    metav1.OwnerReference
 	workload record.WorkloadRef
 	// ready is also true for a pod that is withdrawn: one whose Ready condition offramp has set to False.
@@ -85,6 +109,9 @@ func (p Pod) ref() workload.Pod {
 	return workload.Pod{Namespace: p.Namespace, Name: p.Name, UID: p.UID, Owner: p.owner, Hash: p.templateHash}
 }
 
+// MustGo reports whether the drain has to remove the pod.
+func (p Pod) MustGo() bool { return p.Stays == 0 }
+
 // serving reports whether its Services and its PDB count it as ready.
 func (p Pod) serving() bool { return p.ready && !p.withdrawn }
 
@@ -118,14 +145,27 @@ func (n *Node) Pods(ctx context.Context) ([]Pod, error) { return n.podQuery().Li
 
 func newPod(p *corev1.Pod, client *kube.Client) Pod {
 	pod := Pod{
-		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels, templateHash: workload.TemplateHash(p),
-		Stays: whyStays(p), Priority: priorityOf(p), Terminating: p.DeletionTimestamp != nil,
-		Grace:    corev1.DefaultTerminationGracePeriodSeconds * time.Second,
-		workload: workload.Of(p), surged: workload.IsSurged(p), finished: workload.HasFinished(p), expendable: whyExpendable(p),
-		withdrawn: workload.IsWithdrawn(p),
-		HostPort:  hasHostPort(p), hostNetwork: p.Spec.HostNetwork, hasPreStop: hasPreStop(p), hasTargetGate: hasTargetGate(p),
-		claims: claimsOf(p), own: needsOf(p.Annotations, "its"), runsToCompletion: workload.RunsToCompletion(p),
-		notSafeToEvict: says(p.Annotations[safeToEvict], "false"), optedOut: says(p.Annotations[safeToEvict], "true"),
+		Namespace: p.Namespace, Name: p.Name, UID: p.UID, version: p.ResourceVersion, labels: p.Labels,
+
+		Stays:            whyStays(p),
+		Priority:         priorityOf(p),
+		Grace:            corev1.DefaultTerminationGracePeriodSeconds * time.Second,
+		Terminating:      p.DeletionTimestamp != nil,
+		HostPort:         hasHostPort(p),
+		templateHash:     workload.TemplateHash(p),
+		workload:         workload.Of(p),
+		withdrawn:        workload.IsWithdrawn(p),
+		surged:           workload.IsSurged(p),
+		finished:         workload.HasFinished(p),
+		expendable:       whyExpendable(p),
+		hasPreStop:       hasPreStop(p),
+		hasTargetGate:    hasTargetGate(p),
+		hostNetwork:      p.Spec.HostNetwork,
+		claims:           claimsOf(p),
+		own:              needsOf(p.Annotations, "its"),
+		runsToCompletion: workload.RunsToCompletion(p),
+		notSafeToEvict:   says(p.Annotations[safeToEvict], "false"),
+		optedOut:         says(p.Annotations[safeToEvict], "true"),
 	}
 	pod.ready = workload.IsReady(p) || pod.withdrawn
 	pod.Protected, pod.protectedUntil = protection(p)
@@ -150,24 +190,25 @@ func newPod(p *corev1.Pod, client *kube.Client) Pod {
 // says reports whether an annotation has that value, in whatever letter case.
 func says(value, word string) bool { return strings.EqualFold(strings.TrimSpace(value), word) }
 
-func whyStays(p *corev1.Pod) string {
+func whyStays(p *corev1.Pod) StayReason {
 	owner := metav1.GetControllerOf(p)
 	_, mirror := p.Annotations[corev1.MirrorPodAnnotationKey]
 	switch {
 	case workload.HasFinished(p):
-		return "has finished"
+		return hasFinished
 	case mirror:
-		return "is a static pod"
+		return staticPod
 	case owner != nil && owner.Kind == "DaemonSet":
-		return "belongs to a DaemonSet"
+		return daemonSetPod
 	case says(p.Annotations[agentAnnotation], "true"):
-		return "is a node agent, by the annotation " + agentAnnotation
+		return nodeAgent
 	case strings.EqualFold(p.Labels[drainLabel], "skip"):
 		return skipLabelled
 	}
-	return ""
+	return 0
 }
 
+// protection names the label or annotation that forbids an eviction. A duration in it counts from the pod's startTime, as in Karpenter.
 func protection(p *corev1.Pod) (by string, until time.Time) {
 	if strings.EqualFold(p.Labels[drainLabel], "wait-completed") {
 		return "the label " + drainLabel + "=wait-completed", until
@@ -182,7 +223,8 @@ func protection(p *corev1.Pod) (by string, until time.Time) {
 	return "", until
 }
 
-// hasPreStop counts only the containers that take connections, where any declares a port. A sidecar's preStop doesn't keep those listening.
+// hasPreStop reports whether a container that takes connections has a preStop hook. If no container declares
+// a port, any may take them. A sidecar's preStop doesn't keep the pod's own containers listening.
 func hasPreStop(p *corev1.Pod) bool {
 	listens := func(c corev1.Container) bool { return len(c.Ports) > 0 && !slices.Contains(sidecars, c.Name) }
 	declared := slices.ContainsFunc(p.Spec.Containers, listens)

@@ -38,6 +38,6 @@ func TestWhatAPodIs(t *testing.T) {
 
 		p := newPod(&object, &kube.Client{})
 
-		assert.Equal(t, want, traits{p.Stays, p.Protected, p.Priority, p.HostPort}, manifest)
+		assert.Equal(t, want, traits{p.Stays.String(), p.Protected, p.Priority, p.HostPort}, manifest)
 	}
 }

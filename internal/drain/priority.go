@@ -35,15 +35,16 @@ func inOrder(a, b Pod) int {
 	return cmp.Or(cmp.Compare(a.Priority, b.Priority), strings.Compare(a.Namespace, b.Namespace), strings.Compare(a.Name, b.Name))
 }
 
-// keptFrom returns the lowest priority that stays on the node for this pod's sake.
+// keptFrom returns the lowest priority whose pods must wait until this pod has gone.
 func (n *news) keptFrom(t *tracked, p podState, d decision) int64 {
 	above := int64(t.Priority) + 1
 	switch {
 	case d.action == giveUp:
 		return math.MaxInt64
 	case d.blocked && d.risk == noRisk && !p.protected() && n.mayAwaitNeighbour(t, p):
+		// Keeping the others back could deadlock the drain.
 		return max(above, nodeCritical)
-	case p.options.ShortenGrace: // there is no time for more than two rounds
+	case p.options.ShortenGrace: // a Spot instance has time only for two rounds: ordinary pods, then critical ones
 		return max(above, clusterCritical)
 	}
 	return above
@@ -56,8 +57,9 @@ func (n *news) mayAwaitNeighbour(t *tracked, p podState) bool {
 	switch {
 	case !t.refusedByPDB || len(t.pdbs) != 1:
 		moved = p.clock
-	case t.pdbs[0].short || t.pdbs[0].allowed > 0:
+	case t.pdbs[0].lacksPods || t.pdbs[0].allowed > 0:
 		return false
 	}
-	return n.hasCome(change.Latest(after(change.Latest(moved, t.movedAt), StallTime), p.catchUpEnds), p.now)
+	stalledAt := after(change.Latest(moved, t.movedAt), StallTime)
+	return n.hasCome(change.Latest(stalledAt, p.catchUpEnds), p.now)
 }

@@ -8,7 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 )
@@ -17,7 +16,8 @@ import (
 func (r *run) restore() {
 	r.tracked = map[types.UID]*tracked{}
 	for uid, state := range r.State.Pods {
-		r.tracked[uid] = &tracked{state: state, attempts: attempts{noEffectSince: state.NoEffectSince, deletingSince: state.DeletingSince}}
+		resumed := attempts{noEffectSince: state.NoEffectSince, deletingSince: state.DeletingSince}
+		r.tracked[uid] = &tracked{state: state, attempts: resumed}
 	}
 	r.node.cluster.Workloads.NoteForced(r.State.Forced)
 	if !r.State.Listed.IsZero() {
@@ -27,17 +27,21 @@ func (r *run) restore() {
 }
 
 func clone(state record.Drain, pods report.Pods) (record.Drain, report.Pods) {
-	state.Workloads, state.Progress, state.Forced = editable(state.Workloads), editable(state.Progress), editable(state.Forced)
+	state.Workloads = editable(state.Workloads)
+	state.Progress = editable(state.Progress)
+	state.Forced = editable(state.Forced)
 	state.Rounds = editable(state.Rounds)
-	pods.Removed = slices.Clone(pods.Removed)
 	state.Namespaces = editable(state.Namespaces)
-	pods.Evicted, pods.Forced = slices.Clone(pods.Evicted), slices.Clone(pods.Forced)
-	pods.Surged, pods.NotSurged = slices.Clone(pods.Surged), slices.Clone(pods.NotSurged)
+	pods.Evicted = slices.Clone(pods.Evicted)
+	pods.Forced = slices.Clone(pods.Forced)
+	pods.Removed = slices.Clone(pods.Removed)
+	pods.Surged = slices.Clone(pods.Surged)
+	pods.NotSurged = slices.Clone(pods.NotSurged)
 	return state, pods
 }
 
-// editable returns a copy of a map that is not nil.
-func editable[K comparable, V comparable](m map[K]V) map[K]V {
+// editable is maps.Clone, except that it never returns nil.
+func editable[K comparable, V any](m map[K]V) map[K]V {
 	copied := make(map[K]V, len(m))
 	maps.Copy(copied, m)
 	return copied
@@ -52,71 +56,29 @@ func (r *run) saveProgress() {
 			r.State.Pods[uid] = t.state
 		}
 	}
-	if maps.Equal(r.State.Pods, r.told.state.Pods) && reflect.DeepEqual(withoutPods(r.State), withoutPods(r.told.state)) && reflect.DeepEqual(r.Report, r.told.report) {
+	// Pods is compared apart, since it is too large for reflection at every pass.
+	current, last := r.State, r.lastState
+	current.Pods, last.Pods = nil, nil
+	if maps.Equal(r.State.Pods, r.lastState.Pods) && reflect.DeepEqual(current, last) && reflect.DeepEqual(r.Report, r.lastReport) {
 		return
 	}
 	r.State.Updated = time.Now()
-	r.told.state, r.told.report = clone(r.State, r.Report)
-	r.OnProgress(r.told.state, r.told.report)
+	r.lastState, r.lastReport = clone(r.State, r.Report)
+	r.OnProgress(r.lastState, r.lastReport)
 }
 
-// withoutPods leaves out what is too large to compare by reflection at every pass.
-func withoutPods(state record.Drain) record.Drain {
-	state.Pods = nil
-	return state
-}
-
-// tellPods calls OnPods, if anything has changed that the order of work depends on.
+// tellPods calls OnPods, if anything has changed that decides which load balancers the pods wait for.
 func (r *run) tellPods(leaving []*tracked) {
 	same := func(a *tracked, b Pod) bool {
 		return a.UID == b.UID && a.Terminating == b.Terminating && a.HostPort == b.HostPort &&
 			a.ServicesUnknown == b.ServicesUnknown && slices.Equal(a.Local, b.Local)
 	}
-	if r.told.pods != nil && slices.EqualFunc(leaving, r.told.pods, same) {
+	if r.lastPods != nil && slices.EqualFunc(leaving, r.lastPods, same) {
 		return
 	}
-	r.told.pods = make([]Pod, len(leaving))
+	r.lastPods = make([]Pod, len(leaving))
 	for i, t := range leaving {
-		r.told.pods[i] = t.Pod
+		r.lastPods[i] = t.Pod
 	}
-	r.OnPods(r.told.pods)
-}
-
-// finish returns the outcome of a drain that has nothing left to wait for.
-func (r *run) finish(p pass, options Options) report.Outcome {
-	for _, t := range r.tracked {
-		if t.Stays == putBack && t.workload.Kind != "" && !t.gone {
-			reason := "loses its pod " + t.Name + " with the node, since it " + putBack
-			r.OnHarm(report.Harm{Workload: t.workload.String(), Cause: report.CutOff, Reason: reason}, record.Outage{})
-		}
-	}
-	did := "evicted " + report.Count(len(r.Report.Evicted), "pod")
-	if surged := r.Report.Surged; len(surged) > 0 {
-		did += ", had " + report.Count(len(surged), "pod") + " replaced first"
-	}
-	if removed := r.Report.Removed; len(removed) > 0 {
-		did += ", deleted " + report.Count(len(removed), "pod") + " with nothing to lose"
-	}
-	if forced := r.Report.Forced; len(forced) > 0 {
-		var names []string
-		for _, pod := range forced {
-			names = append(names, pod.Name+", which "+pod.Reason)
-		}
-		did += ", and deleted " + report.List(names)
-	}
-	switch {
-	case options.Dead:
-		return report.Skipped.For(report.Dead, "the instance is dead, so no pod was waited for; "+did)
-	case p.err != nil:
-		return report.Failed.For(report.APIUnreachable, p.err.Error())
-	case options.Unreachable && len(r.Report.Blocked) > 0:
-		return report.TimedOut.For(report.Unreachable, "the node is unreachable, and "+notify.PodReasons(r.Report.Blocked))
-	case options.Unreachable:
-		return report.Skipped.For(report.Unreachable, "the node is unreachable, so no pod was waited for; "+did)
-	case len(r.Report.Blocked) > 0 && !options.Force:
-		return report.TimedOut.For(report.Blocked, notify.PodReasons(p.givenUp))
-	case len(p.givenUp) > 0:
-		return report.TimedOut.Because(notify.PodReasons(p.givenUp))
-	}
-	return report.Done.Because(did)
+	r.OnPods(r.lastPods)
 }

@@ -1,13 +1,14 @@
 package drain
 
 import (
+	"context"
 	"sync"
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/panics"
 )
 
-// requests makes a drain's calls beside its loop. A call returns a function, which the loop then runs.
+// requests makes a drain's calls in the background. A call returns a function, which the loop then runs.
 type requests struct {
 	goroutines sync.WaitGroup
 	answered   change.Signal
@@ -23,14 +24,16 @@ type requests struct {
 // async makes a call at once.
 func (r *run) async(call func() (apply func())) { r.requests.goroutines.Go(r.prepare(call)) }
 
-// enqueue makes a call in its turn. A goroutine for each pod of each node would take most of the function's
-// memory, and nearly all of them would only wait for one of the places that the drains share.
+// enqueue queues a call for a few sender goroutines. A goroutine for each pod of each node would take most of the function's
+// memory, and nearly all of them would only wait for one of the slots that the drains share.
 func (r *run) enqueue(call func() (apply func())) {
 	q, prepared := &r.requests, r.prepare(call)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.queue = append(q.queue, prepared)
-	if q.senders < max(2, 4*maxInFlight/max(1, r.node.cluster.pace.Busy())) {
+	// The busy drains share four senders for each slot, which keeps the slots full.
+	maxSenders := max(2, 4*maxInFlight/max(1, r.node.cluster.pace.Busy()))
+	if q.senders < maxSenders {
 		q.senders++
 		q.goroutines.Go(func() {
 			for send := q.next(); send != nil; send = q.next() {
@@ -52,12 +55,17 @@ func (q *requests) next() (send func()) {
 	return send
 }
 
+// prepare counts the call as open, and returns a function that makes it and passes its answer to the loop.
 func (r *run) prepare(call func() (apply func())) func() {
 	q := &r.requests
 	q.open++
 	return func() {
 		var apply func()
-		if err := panics.Catch(func() error { apply = call(); return nil }); err != nil {
+		err := panics.Catch(func() error {
+			apply = call()
+			return nil
+		})
+		if err != nil {
 			r.Log.Error("a request panicked", "error", err, panics.Stack(err))
 			apply = func() { r.bug = err }
 		}
@@ -79,4 +87,17 @@ func (q *requests) takeAnswers() <-chan struct{} {
 		apply()
 	}
 	return more
+}
+
+// slots bounds the requests that all drains together have in flight.
+type slots chan struct{}
+
+func (s slots) do(ctx context.Context, request func() answer) answer {
+	select {
+	case s <- struct{}{}:
+		defer func() { <-s }()
+		return request()
+	case <-ctx.Done():
+		return answer{verdict: postponed, err: ctx.Err()}
+	}
 }

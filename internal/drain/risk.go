@@ -21,7 +21,7 @@ const (
 
 const notCreated = "its controller creates no replacement, as under a full quota"
 
-// risk is why a pod that has asked for nothing is not evicted yet.
+// risk is why an unprotected pod is not evicted yet.
 type risk int
 
 const (
@@ -39,9 +39,6 @@ const (
 
 func (r risk) harms() bool { return r != noRisk && r != awaitsSurge && r != awaitsReplacement }
 
-// capacity has when it was last read whether a node is booting, and when one last was.
-type capacity struct{ read, booting time.Time }
-
 // risk says what stands against evicting the pod now. A surge comes first, unless it has been waited for long enough.
 func (p podState) risk() risk {
 	switch {
@@ -51,7 +48,7 @@ func (p podState) risk() risk {
 		return unfinishedJob
 	case p.workload == nil || !p.pod.ready || p.pod.withdrawn && p.workload.Reserved:
 		return noRisk
-	case p.deregistered && p.workload.Ready > 0: // it has counted as gone since then
+	case p.deregistered && p.workload.Ready > 0: // it has counted as gone since its node was deregistered
 		return noRisk
 	case !p.workload.Known:
 		return workloadUnknown
@@ -75,14 +72,15 @@ func (p podState) riskWithoutSurge() risk {
 		return noRisk
 	case (w.Replicas > 1 || w.Surged) && p.noReplacement() == "":
 		return lastReady
-	case w.Replicas == 1 && !w.Surged && p.nodeMayCome(0): // no replacement tells whether the other nodes have room
+	case w.Replicas == 1 && !w.Surged && p.nodeMayCome(0): // with no surge, it is unknown whether other nodes have room
 		return noNodeYet
 	}
 	return noRisk
 }
 
 func (p podState) wantsSurge() bool {
-	return p.workload != nil && p.pod.workload.Kind == workload.Deployment && (p.workload.Surged || p.workload.Surges(p.options.Surge))
+	inDeployment := p.workload != nil && p.pod.workload.Kind == workload.Deployment
+	return inDeployment && (p.workload.Surged || p.workload.Surges(p.options.Surge))
 }
 
 // noSurge says why no surge is waited for, or is empty.
@@ -112,7 +110,8 @@ func (p podState) noReplacement() string {
 
 func (p podState) notCreatedAt() time.Time { return after(p.workload.ShortSince, creationTime) }
 
-// noRoomAt leaves each pod the time to try, since one that has been Pending for long may be of another template.
+// noRoomAt is when to believe that no node has room for a replacement. It counts from this pod's clock
+// at the earliest, since a pod that has been Pending for long may be of another template.
 func (p podState) noRoomAt() time.Time {
 	if p.workload.UnschedulableSince.IsZero() {
 		return time.Time{}
@@ -124,14 +123,6 @@ func (p podState) noRoomAt() time.Time {
 func (p podState) nodeMayCome(within time.Duration) bool {
 	c := p.capacity
 	return p.now.Sub(c.read) > 2*capacityPoll || !c.read.After(c.booting.Add(within))
-}
-
-// after is zero if since is.
-func after(since time.Time, d time.Duration) time.Time {
-	if since.IsZero() {
-		return since
-	}
-	return since.Add(d)
 }
 
 // explain says what a pod with that risk is waiting for.
@@ -147,7 +138,8 @@ func (p podState) explain(r risk) string {
 	case awaitsReplacement:
 		return "waits for its replacement to be available"
 	case belowRollout:
-		return fmt.Sprintf("can't be spared: %s needs %d of its %s available", name, p.workload.Floor, report.Count(p.workload.Replicas, "pod"))
+		pods := report.Count(p.workload.Replicas, "pod")
+		return fmt.Sprintf("can't be spared: %s needs %d of its %s available", name, p.workload.Floor, pods)
 	case lastReady:
 		return fmt.Sprintf("is the last ready pod of %s, and waits for another", name)
 	case noNodeYet:
@@ -157,18 +149,22 @@ func (p podState) explain(r risk) string {
 	}
 }
 
-// harm is what to report if the pod goes despite the risk. That its workload has no ready pod is reported apart, with how long it lasted.
+// harm is what to report if the pod goes despite the risk. A workload with no ready pod is reported as an outage instead.
 func (p podState) harm(r risk) report.Harm {
-	switch {
+	var reason string
+	switch w := p.workload; {
 	case r == unfinishedJob:
-		return report.Harm{Workload: p.pod.jobName(), Cause: report.CutOff, Reason: "was cut off: its pod " + p.pod.Name + " was evicted before it had finished"}
+		reason = "was cut off: its pod " + p.pod.Name + " was evicted before it had finished"
+		return report.Harm{Workload: p.pod.jobName(), Cause: report.CutOff, Reason: reason}
 	case r == workloadUnknown:
-		return report.Harm{Workload: p.pod.workload.String(), Cause: report.BelowRollout, Reason: "could not be read, and lost pods that it may not have been able to spare"}
-	case r == belowRollout && p.workload.Ready > 0:
-		reason := fmt.Sprintf("was left with %d of its %s available, where its own rollout keeps %d", p.workload.Available, report.Count(p.workload.Replicas, "pod"), p.workload.Floor)
-		return report.Harm{Workload: p.pod.workload.String(), Cause: report.BelowRollout, Reason: reason}
+		reason = "could not be read, and lost pods that it may not have been able to spare"
+	case r == belowRollout && w.Ready > 0:
+		pods := report.Count(w.Replicas, "pod")
+		reason = fmt.Sprintf("was left with %d of its %s available, where its own rollout keeps %d", w.Available, pods, w.Floor)
+	default:
+		return report.Harm{}
 	}
-	return report.Harm{}
+	return report.Harm{Workload: p.pod.workload.String(), Cause: report.BelowRollout, Reason: reason}
 }
 
 // isLastReady reports whether the workload has no ready pod once this one goes.

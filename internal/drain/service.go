@@ -28,8 +28,6 @@ type service struct {
 
 func (s service) String() string { return s.namespace + "/" + s.name }
 
-func compareService(s service, name string) int { return strings.Compare(s.String(), name) }
-
 func (s service) selects(p Pod) bool {
 	return s.namespace == p.Namespace && len(s.selector) > 0 && labels.ValidatedSetSelector(s.selector).Matches(labels.Set(p.labels))
 }
@@ -41,8 +39,7 @@ func serviceQuery(client *kube.Client) kube.Query[*corev1.ServiceList, *corev1.S
 			draining, err := strconv.ParseBool(strings.ToLower(strings.TrimSpace(s.Annotations[drainingAnnotation])))
 			refuses := err == nil && !draining
 			return service{
-				refusesDraining: refuses,
-				namespace:       s.Namespace, name: s.Name, selector: s.Spec.Selector,
+				namespace: s.Namespace, name: s.Name, selector: s.Spec.Selector, refusesDraining: refuses,
 				local:    s.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal,
 				headless: s.Spec.ClusterIP == corev1.ClusterIPNone, ipTargets: asksForIPTargets(s),
 			}, len(s.Spec.Selector) > 0 || refuses
@@ -50,18 +47,9 @@ func serviceQuery(client *kube.Client) kube.Query[*corev1.ServiceList, *corev1.S
 	}
 }
 
-// selecting returns the Services that select the pod. all is sorted as a cache sorts it.
-func selecting(all []service, p Pod) (services []service) {
-	first, _ := slices.BinarySearchFunc(all, p.Namespace+"/", compareService)
-	for _, s := range all[first:] {
-		if s.namespace != p.Namespace {
-			break
-		}
-		if s.selects(p) {
-			services = append(services, s)
-		}
-	}
-	return services
+// selecting returns the Services that select the pod.
+func selecting(all []service, p Pod) []service {
+	return filterNamespace(all, p.Namespace, func(s service) bool { return s.selects(p) })
 }
 
 // withServices fills in how traffic reaches the pod. If Services have never been
@@ -91,7 +79,7 @@ func withServices(p Pod, services kube.View[service]) Pod {
 // not even one that is stopping. Its load balancer can then have no connection there.
 func (n *Node) IsIdle(name string, pods *kube.Cache[Pod]) bool {
 	services := n.cluster.services.get(n.Client).View()
-	i, found := slices.BinarySearchFunc(services.Items, name, compareService)
+	i, found := slices.BinarySearchFunc(services.Items, name, compareName)
 	if !services.Synced || !found {
 		return false
 	}
@@ -100,7 +88,7 @@ func (n *Node) IsIdle(name string, pods *kube.Cache[Pod]) bool {
 }
 
 // RefusingDraining returns the Services whose annotation turns connection draining off. One that can't be
-// read before ctx ends is not among them: the attribute is put back, while a request that is cut is lost.
+// read before ctx ends is not among them: turning draining on can be undone, but cutting a request can't.
 func (c *Cluster) RefusingDraining(ctx context.Context) map[string]bool {
 	client, err := c.access.Client(ctx)
 	if err != nil {

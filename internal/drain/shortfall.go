@@ -27,16 +27,18 @@ type Limits struct {
 	Hook time.Duration
 }
 
-// shortfalls says, in sentences that begin with the pod's name, which of its wishes will not come true.
+// shortfalls says, in sentences that begin with the pod's name, which of its timeouts and annotations a drain would not honor.
 func (p Pod) shortfalls(limits Limits) (all []string) {
-	if p.Stays != "" {
+	if !p.MustGo() {
 		return nil
 	}
 	say := func(sentence string) { all = append(all, p.String()+" "+sentence) }
 	timeout := cmp.Or(p.Timeout, limits.Timeout)
-	allowed, fix := cmp.Or(timeout, kube.Forever), "give it a longer "+timeoutAnnotation
+	allowed := cmp.Or(timeout, kube.Forever)
+	fix := "give it a longer " + timeoutAnnotation
 	if limits.Hook > 0 && allowed > limits.Hook {
-		allowed, fix = limits.Hook, "raise the hook's heartbeat timeout, of which its global timeout is a hundred times"
+		allowed = limits.Hook
+		fix = "raise the hook's heartbeat timeout, of which its global timeout is a hundred times"
 		if p.Timeout > 0 {
 			say(fmt.Sprintf("asks for %s, but the hook allows only %s: %s", p.Timeout, allowed, fix))
 		}
@@ -51,9 +53,11 @@ func (p Pod) shortfalls(limits Limits) (all []string) {
 	case p.Protected != "" && p.Timeout == 0 && limits.Timeout > 0 && p.activeDeadline == 0 && p.protectedUntil.IsZero():
 		say(fmt.Sprintf("has %s, but is waited for only %s: %s, if it needs that", p.Protected, allowed, fix))
 	case p.Protected == "" && p.isUnfinishedJob() && p.activeDeadline > patience:
-		say(fmt.Sprintf("may run for %s, but is evicted after %s. Add to its annotations: %s: \"true\"", p.activeDeadline, patience, completionAnnotation))
+		const format = `may run for %s, but is evicted after %s. Add to its annotations: %s: "true"`
+		say(fmt.Sprintf(format, p.activeDeadline, patience, completionAnnotation))
 	case p.Protected == "" && p.notSafeToEvict && !p.runsToCompletion:
-		say("has " + safeToEvict + "=false, but is evicted all the same: with restartPolicy Always it would never finish. A PodDisruptionBudget can protect it")
+		say("has " + safeToEvict + "=false, but is evicted all the same: with restartPolicy Always it would never finish. " +
+			"A PodDisruptionBudget can protect it")
 	}
 	if p.Grace > allowed {
 		say(fmt.Sprintf("has a grace period of %s, but is cut off after %s: %s", p.Grace, allowed, fix))
@@ -61,8 +65,9 @@ func (p Pod) shortfalls(limits Limits) (all []string) {
 	return all
 }
 
-// Shortfalls reads every pod of the cluster, and says which wishes a drain would cut short and which workloads it can't protect.
-// One pod speaks for all of its controller's. limitsOf returns the limits for an instance, or false if offramp would not drain it.
+// Shortfalls reads every pod of the cluster, and says which timeouts and annotations a drain would not honor,
+// and which workloads it can't protect. It names at most one pod of each controller.
+// limitsOf returns the limits for an instance, or false if offramp would not drain it.
 func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf func(instance string) (Limits, bool)) ([]string, error) {
 	namespaces, err := namespaceQuery(client).List(ctx)
 	if err != nil {
@@ -72,7 +77,7 @@ func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf f
 	if err != nil {
 		return nil, err
 	}
-	byAddress, err := servicesWithIPTargets(ctx, client)
+	bound, err := servicesWithIPTargets(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +96,7 @@ func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf f
 		Keep: func(object *corev1.Pod) ([]string, bool) {
 			limits, ours := onNode[object.Spec.NodeName]
 			p := newPod(object, client).withNeeds(needsIn(namespaces, object.Namespace))
-			if p.workload.Kind != "" && p.Stays == "" && !p.Terminating {
+			if p.workload.Kind != "" && p.MustGo() && !p.Terminating {
 				sizes[p.workload]++
 				drained[p.workload] = ours
 			}
@@ -99,7 +104,7 @@ func Shortfalls(ctx context.Context, client *kube.Client, surge bool, limitsOf f
 			if !ours || told[owner] {
 				return nil, false
 			}
-			shortfalls := slices.Concat(p.shortfalls(limits), p.exposures(services, byAddress))
+			shortfalls := slices.Concat(p.shortfalls(limits), p.exposures(services, bound))
 			if len(shortfalls) > 0 {
 				told[owner] = true
 			}
@@ -123,7 +128,8 @@ func outagesOfSingles(ctx context.Context, client *kube.Client, singles []record
 		reads.Go(func() error {
 			spec, err := workload.ReadSpec(ctx, client, ref)
 			if obstacle := spec.WhyNoSurge(surge); obstacle != "" && spec.Forbidden == nil && !spec.Deleted {
-				outages[i] = fmt.Sprintf("%s would have no ready pod while its only one moves: %s. If that matters, give it replicas: 2", ref, obstacle)
+				const format = "%s would have no ready pod while its only one moves: %s. If that matters, give it replicas: 2"
+				outages[i] = fmt.Sprintf(format, ref, obstacle)
 			}
 			return err
 		})

@@ -7,13 +7,15 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/workload"
 )
 
-// podState gathers what decide needs, and keeps the pod's clock.
+// podState gathers the inputs of decide, and advances the pod's clock.
 func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, options Options, pdbs kube.View[pdb], now time.Time) podState {
 	t.pdbs = covering(pdbs.Items, t.Pod)
 	if len(t.pdbs) == 1 {
@@ -29,7 +31,9 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, option
 	p := podState{
 		pod: t.Pod, attempts: t.attempts, options: options, waitsFor: waitsFor, underPDB: len(t.pdbs) > 0, capacity: r.capacity,
 		began: r.Began, firstSeen: t.firstSeen, now: now, stopping: t.state.Stopping, unknownSince: r.State.UnknownSince,
-		catchUpEnds: r.catchUpEnds, noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)), leadEnds: t.told.leadEnds(options.Deadline, now),
+		catchUpEnds:   r.catchUpEnds,
+		noForceBefore: change.Latest(r.catchUpEnds, t.evictionAwaited(now)),
+		leadEnds:      t.told.leadEnds(options.Deadline, now),
 	}
 	p.traffic, p.trafficKnown = options.Traffic[t.UID]
 	if !keepsNode {
@@ -43,7 +47,9 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, option
 		p.attempts.noSurge = notCreated
 	}
 	p.keptByPDB = pdbs.Synced && len(t.pdbs) == 1 && t.pdbs[0].allowed == 0
-	t.workloads, t.movedAt, t.unready, t.unreadyKnown = map[string]*workload.Workload{}, time.Time{}, nil, true
+	t.workloads = map[string]*workload.Workload{}
+	t.movedAt = time.Time{}
+	t.unready, t.unreadyKnown = nil, true
 	if !options.Dead {
 		r.readWorkloads(t, &p)
 		r.keepForced(t.workloads)
@@ -54,7 +60,8 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, option
 		restarted = now
 	}
 	paused := options.Held || options.Unreachable || waitsFor.kind != nothing && !t.Terminating
-	if paused && t.state.Paused.IsZero() && p.progress.Before(now) { // the pause then moves that progress along with the clock
+	if paused && t.state.Paused.IsZero() && p.progress.Before(now) {
+		// The time since the workload's last progress must stand still too, so the clock restarts from that progress.
 		restarted = change.Latest(restarted, p.progress)
 	}
 	p.clock = runClock(&t.state, paused, restarted, now)
@@ -62,15 +69,16 @@ func (r *run) podState(t *tracked, waitsFor prerequisite, keepsNode bool, option
 	// The change is remembered, since a PDB that is first seen after the refusal, and is then deleted, leaves no other trace.
 	t.changedSinceAsked = t.changedSinceAsked || t.refused && t.asked != t.circumstances()
 	if t.refused && t.changedSinceAsked {
-		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbReservations.allows(t.pdbs[0]))
+		pdbWouldAllow := len(t.pdbs) == 1 && (!t.serving() || r.node.cluster.pdbReservations.allows(t.pdbs[0]))
+		p.retryNow = !t.refusedByPDB || len(t.pdbs) == 0 || pdbWouldAllow
 	}
-	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the PDB's watch says when to ask
+	if t.refusedByPDB && t.noEffectSince.IsZero() && pdbs.Synced && t.evicted { // the watch on PDBs triggers earlier retries
 		p.attempts.evictAt = change.Latest(t.evictAt.Add(retryWatched), after(t.movedAt, slowestStep))
 	}
 	return p
 }
 
-// readWorkloads adds the workload of the pod's controller and, if the pod is blocked or takes traffic by node, those of its PDBs.
+// readWorkloads follows the workload of the pod's controller and, if the pod is blocked or takes traffic by node, those of its PDBs.
 // Progress counts for the pod only where it is waiting for that workload.
 func (r *run) readWorkloads(t *tracked, p *podState) {
 	traffic := workload.Traffic{ByNode: p.trafficKnown, Balancers: p.traffic.Balancers}
@@ -80,7 +88,9 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 	add := func(ref record.WorkloadRef, selector string, awaited bool) (*workload.Workload, workload.Status) {
 		key := ref.Key()
 		past := r.State.Workloads[key]
-		if past.Progress = r.State.Progress[key]; past.Progress.After(r.started) { // the watch tells whether that pod is still stopping
+		// Stored progress lies ahead while a pod is stopping. The watch shows whether that is still so.
+		past.Progress = r.State.Progress[key]
+		if past.Progress.After(r.started) {
 			past.Progress = r.started
 		}
 		w := r.follower.Follow(ref, selector, past)
@@ -88,7 +98,12 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 			w.Deregister(t.UID, t.state.DrainsUntil)
 		}
 		s := w.StatusWith(traffic, t.UID, p.now)
-		r.keep(key, s)
+		if !s.Progress.IsZero() {
+			r.State.Progress[key] = s.Progress
+		}
+		stored := s.Workload
+		stored.Progress = time.Time{}
+		r.State.Workloads[key] = stored
 		t.workloads[key] = w
 		if awaited {
 			p.progress = change.Latest(p.progress, s.Progress)
@@ -112,7 +127,8 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 	}
 	for _, b := range t.pdbs {
 		if t.serving() && !t.Terminating && (p.deregistered || len(traffic.Balancers) > 0) {
-			if _, s := add(b.workload(), b.selector.String(), false); !p.deregistered {
+			_, s := add(b.workload(), b.selector.String(), false)
+			if !p.deregistered {
 				p.checkTraffic(b, s)
 			}
 		}
@@ -129,15 +145,6 @@ func (r *run) readWorkloads(t *tracked, p *podState) {
 	}
 }
 
-// keep stores what a hand-over must not lose of a workload.
-func (r *run) keep(key string, s workload.Status) {
-	if !s.Progress.IsZero() {
-		r.State.Progress[key] = s.Progress
-	}
-	s.Progress = time.Time{}
-	r.State.Workloads[key] = s.Workload
-}
-
 // keepForced stores the last pod that each of the workloads has had forced. That stays to the end of the departure.
 func (r *run) keepForced(workloads map[string]*workload.Workload) {
 	for key, w := range workloads {
@@ -149,21 +156,21 @@ func (r *run) keepForced(workloads map[string]*workload.Workload) {
 	}
 }
 
-// forgetWorkloads stops following those that no pod which is left belongs to.
+// forgetWorkloads stops following the workloads that have no pod left on the node.
 func (r *run) forgetWorkloads(leaving []*tracked) {
-	wanted := map[string]bool{}
+	wanted := sets.New[string]()
 	for _, t := range leaving {
-		wanted[t.state.Workload] = true
+		wanted.Insert(t.state.Workload)
 		for _, b := range t.guardingPDBs() {
-			wanted[b.String()] = true
+			wanted.Insert(b.String())
 		}
 	}
-	r.follower.Keep(func(key string) bool { return wanted[key] })
-	maps.DeleteFunc(r.State.Workloads, func(key string, _ record.Workload) bool { return !wanted[key] })
+	r.follower.Keep(wanted.Has)
+	maps.DeleteFunc(r.State.Workloads, func(key string, _ record.Workload) bool { return !wanted.Has(key) })
 }
 
-// guardingPDBs returns the PDBs that forcing the pod would bypass. While they can't be read, it has
-// only the name that was last known, or else one that stands for all of the namespace's.
+// guardingPDBs returns the PDBs that forcing the pod would bypass. While PDBs can't be read, it returns a
+// stand-in with the name that was last known, or else one that stands for all PDBs of the namespace.
 func (t *tracked) guardingPDBs() []pdb {
 	switch {
 	case len(t.pdbs) > 0:
@@ -187,7 +194,7 @@ func (t *tracked) evictionAwaited(now time.Time) time.Time {
 	return t.allowedSince.Add(noEffectTimeout)
 }
 
-// circumstances sums up what the answer to an eviction depends on, as far as that can be seen.
+// circumstances is a fingerprint of what the answer to an eviction depends on: the pod's readiness and its PDBs' versions.
 func (t *tracked) circumstances() string {
 	s := fmt.Sprint(t.serving())
 	for _, b := range t.pdbs {
@@ -203,7 +210,8 @@ func runClock(p *record.Pod, paused bool, restarted, now time.Time) time.Time {
 		if !paused {
 			return change.Latest(p.Clock, restarted)
 		}
-		p.Clock, p.Paused = change.Earliest(change.Latest(p.Clock, restarted), now), now
+		p.Clock = change.Earliest(change.Latest(p.Clock, restarted), now)
+		p.Paused = now
 	}
 	if restarted.After(p.Paused) {
 		p.Clock = p.Paused

@@ -11,8 +11,9 @@ import (
 	"github.com/offramp/offramp/internal/workload"
 )
 
-// A pod that takes traffic by node is disrupted when its node is deregistered, long before it is evicted. So the node stays in its
-// load balancers until the drain would evict or delete each of those pods. From then on they count as gone, and wait for the connections to drain.
+// A pod takes traffic by node if it has a host port, or is behind a Service with externalTrafficPolicy: Local. Such a pod is
+// disrupted when its node is deregistered, long before it is evicted. So the node stays in its load balancers until the drain
+// would evict or delete each of those pods. From then on they count as gone, and wait for the connections to drain.
 
 // Traffic is how load balancers reach a pod through its own node.
 type Traffic struct {
@@ -29,13 +30,15 @@ func (p Pod) TakesTrafficByNode() bool { return p.HostPort || p.ServicesUnknown 
 // tellIfNoneTakesTraffic lets the node leave its load balancers while its drain waits in the backlog.
 func (r *run) tellIfNoneTakesTraffic() {
 	services := r.node.cluster.services.get(r.node.Client).View()
-	if r.Pods.HasNone(func(p Pod) bool { return p.Stays == "" && withServices(p, services).TakesTrafficByNode() }) {
+	if r.Pods.HasNone(func(p Pod) bool { return p.MustGo() && withServices(p, services).TakesTrafficByNode() }) {
 		r.OnPods([]Pod{})
 	}
 }
 
-// isOnItsWay reports whether it is too late to keep the pod's node in its load balancers for it.
-func (t *tracked) isOnItsWay() bool { return t.Terminating || t.withdrawn || t.state.Request != "" }
+// isAlreadyLeaving reports whether it is too late to keep the pod's node in its load balancers for it.
+func (t *tracked) isAlreadyLeaving() bool {
+	return t.Terminating || t.withdrawn || t.state.Request != ""
+}
 
 // mayGoFirst reports whether the pod, whose workload can't spare all of its pods on this node at once, may go
 // while the node stays. kube-proxy then sends the node's requests to another pod of the same Services.
@@ -46,7 +49,7 @@ func (r *run) mayGoFirst(t *tracked, p podState, d decision) bool {
 	}
 	for _, other := range r.tracked {
 		staysLonger := !t.ready || inOrder(t.Pod, other.Pod) < 0
-		if staysLonger && other.ready && !other.gone && !other.isOnItsWay() && slices.Equal(other.Local, t.Local) {
+		if staysLonger && other.ready && !other.gone && !other.isAlreadyLeaving() && slices.Equal(other.Local, t.Local) {
 			return true
 		}
 	}
@@ -65,42 +68,44 @@ func (p *podState) checkTraffic(b pdb, s workload.Status) {
 		b, report.Count(int(b.desiredHealthy), "pod"), s.Ready)
 }
 
-// consent is the decision of a pod that keeps its node in load balancers, and could go now.
+// consent is a pod that keeps its node in load balancers, and that could go now, with the decision that says so.
 type consent struct {
 	pod      *tracked
 	state    podState
 	decision decision
 }
 
-// asksToLeave reports whether the node has yet to leave for this pod. One that stays on a retained instance is better off with its traffic.
+// asksToLeave reports whether the node has yet to leave for this pod. A pod that stays on a retained instance keeps its traffic.
 func (c consent) asksToLeave() bool {
 	retained := c.decision.action == giveUp && c.decision.blocked && !c.state.options.Force
 	return !c.pod.state.BalancersLeft && !retained
 }
 
-// leaveBalancers counts the pods as gone, and lets the order of work deregister the node. It returns when to try again, if it can't yet.
+// leaveBalancers counts the pods as gone, so that the departure deregisters the node. It returns when to try again, if it can't yet.
 func (r *run) leaveBalancers(consents []consent, now time.Time) (again time.Time) {
-	if now.Before(r.catchUpEnds) { // other nodes have yet to say that they have left
+	if now.Before(r.catchUpEnds) { // the drains of other nodes have yet to count their deregistered pods
 		return r.catchUpEnds
 	}
 	for _, c := range consents {
 		t, p, d := c.pod, c.state, c.decision
 		counted := t.state.BalancersLeft
 		t.state.BalancersLeft = true
-		if counted || d.action != deregister || p.options.kubeletDown() { // a silent node's pods count for nothing already
+		if counted || d.action != deregister || p.options.kubeletDown() { // with the kubelet down, it already counts as gone
 			continue
 		}
 		r.noteSurgeGivenUp(t, p)
 		harm := p.harm(d.risk)
 		if p.keptForTraffic != "" {
 			reason := "lost the traffic of its pod " + t.Name + ", which " + p.keptForTraffic
-			harm = report.Harm{Workload: t.Namespace + "/" + cmp.Or(t.workload.Name, t.Name), Cause: report.BelowRollout, Reason: reason}
+			name := t.Namespace + "/" + cmp.Or(t.workload.Name, t.Name)
+			harm = report.Harm{Workload: name, Cause: report.BelowRollout, Reason: reason}
 		}
 		r.OnHarm(harm, record.Outage{})
 		t.state.DrainsUntil = now.Add(p.traffic.Delay).UTC()
 		for _, w := range t.workloads {
 			if t.ready && (d.blocked || d.risk.harms()) {
-				w.Force(t.UID)(true)
+				settle := w.Force(t.UID)
+				settle(true)
 			}
 			w.Deregister(t.UID, t.state.DrainsUntil)
 		}

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
@@ -31,7 +33,7 @@ func attachmentQuery(client *kube.Client) kube.Query[*storagev1.VolumeAttachment
 	}
 }
 
-// AwaitVolumes waits until the node's volumes have detached, but for those of
+// AwaitVolumes waits until the node's volumes have detached, except those of
 // pods that stay, or until ctx ends. It adds the volumes that it waited for to awaited.
 func (n *Node) AwaitVolumes(ctx context.Context, log *slog.Logger, drain record.Drain, awaited []string) (report.Outcome, []string) {
 	cache := n.cluster.attachments.get(n.Client)
@@ -68,14 +70,11 @@ func (n *Node) AwaitVolumes(ctx context.Context, log *slog.Logger, drain record.
 		case ctx.Err() != nil:
 			return report.TimedOut.Because("still attached: " + report.List(attached)), awaited
 		}
-		select {
-		case <-view.Changed:
-		case <-ctx.Done():
-		}
+		change.Wait(ctx, view.Changed, time.Time{})
 	}
 }
 
-// keptVolumes returns the volumes of the pods that run on here, or are stuck.
+// keptVolumes returns the volumes of the pods that stay on the node, or that the drain has given up on.
 func (n *Node) keptVolumes(ctx context.Context, drain record.Drain) (map[string]bool, error) {
 	pods, err := n.Pods(ctx)
 	if err != nil {

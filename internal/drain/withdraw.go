@@ -8,9 +8,10 @@ import (
 	"github.com/offramp/offramp/internal/workload"
 )
 
-// needsWithdrawal leaves out a workload's last ready pod, whose requests have nowhere else to go.
+// needsWithdrawal reports whether to take the pod out of its Services before its eviction.
+// A workload's last ready pod is not withdrawn, since its requests have nowhere else to go.
 func (p podState) needsWithdrawal() bool {
-	serving := p.pod.ready && !p.pod.withdrawn && p.pod.inService
+	serving := p.pod.serving() && p.pod.inService
 	possible := p.attempts.withdrawals < workload.MaxWithdrawals && !change.Due(p.latestStart(), p.now)
 	return serving && possible && p.pod.inReplicaSet() && !p.pod.hasPreStop && !p.isLastReady()
 }

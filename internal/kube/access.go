@@ -3,14 +3,11 @@ package kube
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
-	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -125,7 +122,8 @@ func (a *Access) fromSecret(ctx context.Context) (*rest.Config, error) {
 	}
 	for name, cluster := range file.Clusters {
 		// client-go would quote the URL, password and all.
-		if u, err := url.Parse(cluster.ProxyURL); cluster.ProxyURL != "" && (err != nil || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme)) {
+		u, err := url.Parse(cluster.ProxyURL)
+		if cluster.ProxyURL != "" && (err != nil || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme)) {
 			return nil, fmt.Errorf("the secret %s: the proxy-url of %s is not an http, https or socks5 URL", a.Secret, name)
 		}
 	}
@@ -158,43 +156,4 @@ func (a *Access) fromEKS(ctx context.Context) (*rest.Config, error) {
 		return nil, fmt.Errorf("decoding the certificate authority of %s: %w", a.Cluster, err)
 	}
 	return config, nil
-}
-
-// iam returns a source of IAM tokens, unless config has credentials of another
-// kind. The function has neither aws-iam-authenticator nor the AWS CLI, so it
-// reads their arguments and makes the same token itself.
-func (a *Access) iam(config *rest.Config) (*tokenSource, error) {
-	exec := config.ExecProvider
-	if exec == nil {
-		if config.BearerToken+config.BearerTokenFile+config.CertFile+config.Username != "" || config.CertData != nil || config.AuthProvider != nil {
-			return nil, nil
-		}
-		return newTokenSource(a.AWS, a.Cluster, ""), nil
-	}
-	program := path.Base(exec.Command)
-	if program != "aws-iam-authenticator" && (program != "aws" || !slices.Contains(exec.Args, "get-token")) {
-		if a.File == "" {
-			return nil, errors.New("the kubeconfig runs " + program + ", which the function can't: give it a token, a certificate or aws-iam-authenticator")
-		}
-		return nil, nil
-	}
-	cluster := argument(exec.Args, "-i", "--cluster-id", "--cluster-name")
-	if cluster == "" {
-		cluster = a.Cluster
-	}
-	return newTokenSource(a.AWS, cluster, argument(exec.Args, "-r", "--role", "--role-arn")), nil
-}
-
-func argument(args []string, names ...string) string {
-	for i, arg := range args {
-		name, value, joined := strings.Cut(arg, "=")
-		switch {
-		case !slices.Contains(names, name):
-		case joined:
-			return value
-		case i+1 < len(args):
-			return args[i+1]
-		}
-	}
-	return ""
 }

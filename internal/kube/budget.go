@@ -11,9 +11,9 @@ import (
 const (
 	// readBudget is how many bytes of lists a client reads at once. A page takes about three times its size in memory while it is decoded.
 	readBudget = 64 << 20
-	// leastPage is what a page is taken to need at least, since it may be far larger than those before it.
+	// leastPage is the least that is reserved for a page, since it may be far larger than those before it.
 	leastPage = 2 << 20
-	// unknownPage is what one is taken to need while none of its kind has been read. The pods of a full node can be that large.
+	// unknownPage is reserved while no page of its kind has been read. The pods of a full node can be that large.
 	unknownPage = 8 << 20
 )
 
@@ -21,7 +21,7 @@ const (
 // A page's size is unknown until it has been read, so it is taken to be that of the largest of its kind so far.
 type budget struct {
 	bytes *semaphore.Weighted
-	// first is held by the list that is next to get room. The others learn more of their size while they wait.
+	// first is held by the list that is next to get room, so that the others estimate their size as late as possible.
 	first *semaphore.Weighted
 
 	mu      sync.Mutex

@@ -4,16 +4,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"maps"
-	"reflect"
-	"slices"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/offramp/offramp/internal/change"
@@ -22,7 +17,6 @@ import (
 )
 
 const (
-	pageSize = 250
 	// watchTimeout is under the 350 s after which a NAT gateway drops a quiet connection.
 	watchTimeout = 5 * time.Minute
 	// shortestWatch keeps a server that ends every watch at once from being listed in a loop.
@@ -30,86 +24,6 @@ const (
 	// steadyWatch is longer than the 3 s that a server takes to fail a watch with a 504.
 	steadyWatch = 5 * time.Second
 )
-
-// Resource is what every typed client offers. L is its list type.
-type Resource[L runtime.Object] interface {
-	List(context.Context, metav1.ListOptions) (L, error)
-	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
-}
-
-// Query selects objects of type O, and reduces each to the V that is worth keeping.
-type Query[L runtime.Object, O metav1.Object, V any] struct {
-	// What names the objects in errors.
-	What   string
-	Client *Client
-	From   Resource[L]
-	Fields string
-	Labels string
-	// Keep reports false to leave an object out.
-	Keep func(O) (V, bool)
-}
-
-// List reads the objects afresh, a page at a time.
-func (q Query[L, O, V]) List(ctx context.Context) ([]V, error) {
-	items, _, err := q.list(ctx)
-	return sorted(items), err
-}
-
-func (q Query[L, O, V]) list(ctx context.Context) (items map[string]V, version string, err error) {
-	items = map[string]V{}
-	options := metav1.ListOptions{FieldSelector: q.Fields, LabelSelector: q.Labels, Limit: pageSize}
-	for {
-		info, err := q.readPage(ctx, options, items)
-		if err != nil {
-			return nil, "", fmt.Errorf("listing %s: %w", q.What, q.Client.Explain(ctx, err))
-		}
-		if options.Continue = info.Continue; options.Continue == "" {
-			return items, info.ResourceVersion, nil
-		}
-	}
-}
-
-// readPage adds one page to items, within the client's budget of bytes.
-func (q Query[L, O, V]) readPage(ctx context.Context, options metav1.ListOptions, items map[string]V) (metav1.ListMeta, error) {
-	release, err := q.Client.budget.reserve(ctx, reflect.TypeFor[L]())
-	if err != nil {
-		return metav1.ListMeta{}, err
-	}
-	size := 0
-	defer func() { release(size) }()
-	page, err := q.From.List(ctx, options)
-	if err != nil {
-		return metav1.ListMeta{}, err
-	}
-	if sized, ok := runtime.Object(page).(interface{ Size() int }); ok {
-		size = sized.Size()
-	}
-	info, err := meta.ListAccessor(page)
-	if err != nil {
-		return metav1.ListMeta{}, err
-	}
-	err = meta.EachListItem(page, func(item runtime.Object) error {
-		q.apply(items, watch.Added, item)
-		return nil
-	})
-	return metav1.ListMeta{Continue: info.GetContinue(), ResourceVersion: info.GetResourceVersion()}, err
-}
-
-// apply reports whether the event touched items.
-func (q Query[L, O, V]) apply(items map[string]V, kind watch.EventType, item runtime.Object) bool {
-	object, ok := item.(O)
-	if !ok {
-		return false
-	}
-	key := object.GetNamespace() + "/" + object.GetName()
-	if value, keep := q.Keep(object); keep && kind != watch.Deleted {
-		items[key] = value
-		return true
-	}
-	_, had := items[key]
-	delete(items, key)
-	return had
-}
 
 // Cache keeps the query's result up to date until ctx ends.
 //
@@ -121,7 +35,8 @@ func (q Query[L, O, V]) Cache(ctx context.Context, log *slog.Logger) *Cache[V] {
 		streak := retry.Streak{Log: log, What: "following " + q.What}
 		defer streak.End()
 		for ctx.Err() == nil {
-			round, began := c.nextRound(ctx), time.Now()
+			round := c.nextRound(ctx)
+			began := time.Now()
 			err := panics.Catch(func() error { return q.follow(round, c, &streak) })
 			wait := shortestWatch - time.Since(began)
 			if err != nil && round.Err() == nil {
@@ -195,7 +110,8 @@ func (q Query[L, O, V]) watch(ctx context.Context, c *Cache[V], version string, 
 	}
 	streak.End()
 	// client-go doesn't tell a broken connection from the server's orderly end. Only the time does.
-	if overrun := time.Since(opened) - watchTimeout; overrun < -time.Second || overrun >= requestTimeout-time.Second {
+	overrun := time.Since(opened) - watchTimeout
+	if overrun < -time.Second || overrun >= requestTimeout-time.Second {
 		return "", nil
 	}
 	return version, nil
@@ -264,14 +180,14 @@ func (c *Cache[V]) View() View[V] {
 	return View[V]{Items: c.snapshot, Synced: c.items != nil && c.err == nil, Err: c.err, Changed: c.changed.Next()}
 }
 
-// Len is the number of items in View, which takes time and memory to make.
+// Len returns the number of items, without the time and memory that a View takes.
 func (c *Cache[V]) Len() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return len(c.items)
 }
 
-// HasNone reports whether the cache is in sync, and no item matches. It makes no View either.
+// HasNone reports whether the cache is in sync, and no item matches. Like Len, it makes no View.
 func (c *Cache[V]) HasNone(matches func(V) bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -301,14 +217,6 @@ func (c *Cache[V]) update(apply func() bool) {
 	}
 }
 
-func sorted[V any](items map[string]V) []V {
-	values := make([]V, 0, len(items))
-	for _, key := range slices.Sorted(maps.Keys(items)) {
-		values = append(values, items[key])
-	}
-	return values
-}
-
 // Each calls f with every view that follows an answer from the server, until ctx ends.
 func (c *Cache[V]) Each(ctx context.Context, f func(View[V])) {
 	c.OnChange(ctx, func() { f(c.View()) })
@@ -316,7 +224,8 @@ func (c *Cache[V]) Each(ctx context.Context, f func(View[V])) {
 
 // OnChange is Each for a caller that seldom needs the view, which takes time to make.
 func (c *Cache[V]) OnChange(ctx context.Context, f func()) {
-	for c.AwaitAnswer(ctx); ctx.Err() == nil; {
+	c.AwaitAnswer(ctx)
+	for ctx.Err() == nil {
 		changed := c.changed.Next()
 		f()
 		change.Wait(ctx, changed, time.Time{})

@@ -2,9 +2,11 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,13 +17,6 @@ import (
 	policyv1 "k8s.io/client-go/kubernetes/typed/policy/v1"
 	storagev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 	"k8s.io/client-go/rest"
-)
-
-const (
-	// requestTimeout bounds a read.
-	requestTimeout = 15 * time.Second
-	// writeTimeout leaves an admission webhook the 30 s that it may take.
-	writeTimeout = 35 * time.Second
 )
 
 // Client has the API groups that offramp uses, over one connection.
@@ -35,35 +30,27 @@ type Client struct {
 	Authorization authorizationv1.AuthorizationV1Interface
 
 	transport *rotating
-	clock     serverClock
-	budget    *budget
+	// clockAhead is how far the API server's clock is ahead of ours. It is nil until the server has answered.
+	clockAhead atomic.Pointer[time.Duration]
+	budget     *budget
 }
 
-func newClient(config *rest.Config, transport *rotating) (c *Client, err error) {
+func newClient(config *rest.Config, transport *rotating) (*Client, error) {
 	config.QPS = -1 // callers bound their own concurrency; the default is 5 requests a second
 	config.WarningHandler = rest.NoWarnings{}
-	c = &Client{transport: transport, budget: newBudget()}
-	shared := &http.Client{Transport: bounded{clockReader{transport, &c.clock}}}
-	if c.Core, err = corev1.NewForConfigAndClient(config, shared); err != nil {
-		return nil, err
-	}
-	if c.Apps, err = appsv1.NewForConfigAndClient(config, shared); err != nil {
-		return nil, err
-	}
-	if c.Policy, err = policyv1.NewForConfigAndClient(config, shared); err != nil {
-		return nil, err
-	}
-	if c.Storage, err = storagev1.NewForConfigAndClient(config, shared); err != nil {
-		return nil, err
-	}
-	if c.Authorization, err = authorizationv1.NewForConfigAndClient(config, shared); err != nil {
-		return nil, err
-	}
-	c.Dynamic, err = dynamic.NewForConfigAndClient(config, shared)
-	return c, err
+	c := &Client{transport: transport, budget: newBudget()}
+	shared := &http.Client{Transport: withTimeouts(c.readClock(transport))}
+	var errs [6]error
+	c.Core, errs[0] = corev1.NewForConfigAndClient(config, shared)
+	c.Apps, errs[1] = appsv1.NewForConfigAndClient(config, shared)
+	c.Policy, errs[2] = policyv1.NewForConfigAndClient(config, shared)
+	c.Storage, errs[3] = storagev1.NewForConfigAndClient(config, shared)
+	c.Authorization, errs[4] = authorizationv1.NewForConfigAndClient(config, shared)
+	c.Dynamic, errs[5] = dynamic.NewForConfigAndClient(config, shared)
+	return c, cmp.Or(errs[:]...)
 }
 
-// Explain adds to a 401, whose own text is the one word, whose credentials were refused.
+// Explain adds whose credentials were refused to a 401, which says only "Unauthorized".
 func (c *Client) Explain(ctx context.Context, err error) error {
 	if !apierrors.IsUnauthorized(err) {
 		return err

@@ -2,40 +2,32 @@ package kube
 
 import (
 	"net/http"
-	"sync/atomic"
 	"time"
 )
 
-// serverClock follows the API server's own clock, by the Date header of its replies.
-type serverClock struct {
-	ahead atomic.Pointer[time.Duration]
-}
-
-type clockReader struct {
-	next  http.RoundTripper
-	clock *serverClock
-}
-
-func (r clockReader) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := r.next.RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusOK {
-		if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
-			r.clock.ahead.Store(new(time.Until(date)))
+// readClock follows the API server's own clock, by the Date header of its replies.
+func (c *Client) readClock(next http.RoundTripper) roundTripFunc {
+	return func(req *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err == nil && resp.StatusCode == http.StatusOK {
+			if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+				c.clockAhead.Store(new(time.Until(date)))
+			}
 		}
+		return resp, err
 	}
-	return resp, err
 }
 
 // LocalTime turns one of the API server's time stamps into our own time, to within a second or so. It is zero if either is unknown.
 func (c *Client) LocalTime(stamp time.Time) time.Time {
-	ahead := c.clock.ahead.Load()
+	ahead := c.clockAhead.Load()
 	if ahead == nil || stamp.IsZero() {
 		return time.Time{}
 	}
 	return stamp.Add(-*ahead)
 }
 
-// Forever is the longest duration that is counted with, so that no sum of times overflows.
+// Forever stands for any longer duration, so that no sum of times overflows.
 const Forever = 365 * 24 * time.Hour
 
 // Seconds reads a field such as a grace period, up to Forever.

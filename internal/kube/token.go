@@ -1,10 +1,14 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"path"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"k8s.io/client-go/rest"
 )
 
 // A token is good for 15 minutes, but dies with the credentials that signed it.
@@ -73,19 +78,53 @@ func (s *tokenSource) identity(ctx context.Context) string {
 	return *out.Arn + fix
 }
 
-func (s *tokenSource) sign(next http.RoundTripper) http.RoundTripper { return signer{s, next} }
-
-type signer struct {
-	tokens *tokenSource
-	next   http.RoundTripper
+func (s *tokenSource) sign(next http.RoundTripper) http.RoundTripper {
+	return roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		value, err := s.get(req.Context())
+		if err != nil {
+			return nil, err
+		}
+		req = req.Clone(req.Context())
+		req.Header.Set("Authorization", "Bearer "+value)
+		return next.RoundTrip(req)
+	})
 }
 
-func (s signer) RoundTrip(req *http.Request) (*http.Response, error) {
-	value, err := s.tokens.get(req.Context())
-	if err != nil {
-		return nil, err
+// iam returns a source of IAM tokens, unless config has credentials of another
+// kind. The function has neither aws-iam-authenticator nor the AWS CLI, so it
+// reads their arguments and makes the same token itself.
+func (a *Access) iam(config *rest.Config) (*tokenSource, error) {
+	exec := config.ExecProvider
+	if exec == nil {
+		hasToken := config.BearerToken != "" || config.BearerTokenFile != ""
+		hasCertificate := config.CertFile != "" || config.CertData != nil
+		if hasToken || hasCertificate || config.Username != "" || config.AuthProvider != nil {
+			return nil, nil
+		}
+		return newTokenSource(a.AWS, a.Cluster, ""), nil
 	}
-	req = req.Clone(req.Context())
-	req.Header.Set("Authorization", "Bearer "+value)
-	return s.next.RoundTrip(req)
+	program := path.Base(exec.Command)
+	if program != "aws-iam-authenticator" && (program != "aws" || !slices.Contains(exec.Args, "get-token")) {
+		if a.File == "" {
+			const format = "the kubeconfig runs %s, which the function can't: give it a token, a certificate or aws-iam-authenticator"
+			return nil, fmt.Errorf(format, program)
+		}
+		return nil, nil
+	}
+	cluster := cmp.Or(argument(exec.Args, "-i", "--cluster-id", "--cluster-name"), a.Cluster)
+	return newTokenSource(a.AWS, cluster, argument(exec.Args, "-r", "--role", "--role-arn")), nil
+}
+
+func argument(args []string, names ...string) string {
+	for i, arg := range args {
+		name, value, joined := strings.Cut(arg, "=")
+		switch {
+		case !slices.Contains(names, name):
+		case joined:
+			return value
+		case i+1 < len(args):
+			return args[i+1]
+		}
+	}
+	return ""
 }

@@ -29,8 +29,8 @@ func placementOf(pod *corev1.PodSpec) *placement {
 	return &placement{pod.NodeSelector, nodeaffinity.NewRequiredNodeAffinity(pod.NodeSelector, pod.Affinity), pod.Tolerations}
 }
 
-// HasNode reports whether a Node that is Ready and not cordoned, other than the one they are leaving, would take the workload's pods, if it has room.
-// A zone, if one is given, is where their volumes are. It reports true if the workload's placement is unknown.
+// HasNode reports whether a Node other than leaving is Ready, is not cordoned, and would take the workload's pods if it had room.
+// zone, if set, is where their volumes are. It reports true if the workload's placement is unknown.
 func (s Spec) HasNode(ctx context.Context, client *kube.Client, leaving, zone string) (bool, error) {
 	if s.placement == nil {
 		return true, nil
@@ -90,7 +90,8 @@ func avoidsItselfBeyondTheNode(template *corev1.PodTemplateSpec) bool {
 	if affinity == nil || affinity.PodAntiAffinity == nil {
 		return false
 	}
-	return slices.ContainsFunc(affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution, func(term corev1.PodAffinityTerm) bool {
+	required := affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	return slices.ContainsFunc(required, func(term corev1.PodAffinityTerm) bool {
 		selector, err := metav1.LabelSelectorAsSelector(term.LabelSelector)
 		return err == nil && term.TopologyKey != corev1.LabelHostname && selector.Matches(labels.Set(template.Labels))
 	})

@@ -22,7 +22,7 @@ const (
 	ReplicaSet  = "ReplicaSet"
 )
 
-// longestCause is how many bytes are told of why a pod is not ready.
+// longestCause bounds the length of the message that says why a pod is not ready.
 const longestCause = 300
 
 // Controller returns the pod's controller, or nil. For a surged pod, that is the ReplicaSet which it has left.
@@ -51,7 +51,7 @@ func Of(p *corev1.Pod) record.WorkloadRef {
 	return ref
 }
 
-// deploymentOf goes by the name that a Deployment gives its ReplicaSets: its own, and the hash of the template.
+// deploymentOf needs no call, since a Deployment names each ReplicaSet with its own name and the hash of the template.
 func deploymentOf(p *corev1.Pod, owner *metav1.OwnerReference) (name string, found bool) {
 	hash := TemplateHash(p)
 	if owner.Kind != ReplicaSet || hash == "" {
@@ -105,8 +105,8 @@ func HasFinished(p *corev1.Pod) bool {
 	return confirmed || p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
 }
 
-// Condition returns the pod's condition of that type, or the zero value.
-func Condition(p *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
+// conditionOf returns the pod's condition of that type, or the zero value.
+func conditionOf(p *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {
 	for _, c := range p.Status.Conditions {
 		if c.Type == kind {
 			return c
@@ -116,11 +116,13 @@ func Condition(p *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition 
 }
 
 // IsReady reports whether the pod's Ready condition is True.
-func IsReady(p *corev1.Pod) bool { return Condition(p, corev1.PodReady).Status == corev1.ConditionTrue }
+func IsReady(p *corev1.Pod) bool {
+	return conditionOf(p, corev1.PodReady).Status == corev1.ConditionTrue
+}
 
-// WhyNotReady says what a pod is waiting for.
-func WhyNotReady(p *corev1.Pod) string {
-	if c := Condition(p, corev1.PodScheduled); c.Status == corev1.ConditionFalse {
+// whyNotReady says what a pod is waiting for.
+func whyNotReady(p *corev1.Pod) string {
+	if c := conditionOf(p, corev1.PodScheduled); c.Status == corev1.ConditionFalse {
 		return fmt.Sprintf("is Pending: %.*s", longestCause, cmp.Or(c.Message, c.Reason))
 	}
 	if waiting := waitingState(p); waiting != nil {

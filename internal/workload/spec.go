@@ -20,7 +20,8 @@ import (
 // surgeAnnotation on a Deployment overrides SURGE.
 const surgeAnnotation = "offramp/surge"
 
-// defaultShare is a Deployment's maxSurge and maxUnavailable if it sets none. It also serves for controllers whose rollouts are unknown.
+// defaultShare is a Deployment's maxSurge and maxUnavailable if it sets none.
+// It is also the maxUnavailable of a controller whose rollouts are unknown.
 var defaultShare = intstr.FromString("25%")
 
 // Spec is what a workload's controller asks for.
@@ -33,7 +34,7 @@ type Spec struct {
 	Deleted bool
 	// Pinned means that its pods can run on only one node.
 	Pinned bool
-	// Forbidden is why the controller may not be read, if that is so.
+	// Forbidden is the API server's error, if RBAC doesn't let us read the controller.
 	Forbidden error
 
 	// replicas is nil if the controller doesn't tell. The workload then wants as many pods as it has had.
@@ -140,12 +141,13 @@ func (s Spec) surgeLimit(replicas int) int {
 	return limit
 }
 
-// floor is how many available pods the workload's own rollout would keep. It always spares one.
+// floor is how many available pods the workload's own rollout would keep. It always spares one, or no pod could ever go without a surge.
 func (s Spec) floor(replicas int) int {
 	spare, _ := intstr.GetScaledValueFromIntOrPercent(&s.maxUnavailable, replicas, false)
 	return replicas - max(spare, 1)
 }
 
+// exclusiveVolume says why a pod on another node might not be able to mount the Deployment's volumes, or is empty.
 func exclusiveVolume(ctx context.Context, client *kube.Client, d *appsv1.Deployment) (obstacle string, err error) {
 	for _, v := range d.Spec.Template.Spec.Volumes {
 		if v.PersistentVolumeClaim == nil {

@@ -7,19 +7,20 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/record"
 )
 
-// mostUnready is how many pods are named.
+// mostUnready is how many unready pods a Status names.
 const mostUnready = 3
 
-// Status is how a workload stands, as one of its pods sees it.
+// Status is the state of a workload, from the point of view of one of its pods.
 type Status struct {
 	Spec
 	record.Workload
-	// Known is false until the controller and the pods have been read, and while the pods can't be. Err then says why, if a read has failed.
+	// Known is false until the controller and the pods have been read, and while the pods can't be. Err is the failed read, if any.
 	Known bool
 	Err   error
 
@@ -29,7 +30,7 @@ type Status struct {
 	Ready, Available int
 	// Unreached counts those that are left out of both, since their instances are not healthy targets.
 	Unreached int
-	// ReadySince is when the first of those became ready, if that is known.
+	// ReadySince is when the first of its ready pods became ready, if that is known.
 	ReadySince time.Time
 	// Reserved means that this pod has been told to go.
 	Reserved bool
@@ -47,12 +48,13 @@ type Status struct {
 	MovedAt time.Time
 	// Starting means that a pod is on a node, and on its way to being ready.
 	Starting bool
-	// UnschedulableSince is since when its newest pods have had no node, and ShortSince since when the controller has not created all that it wants.
+	// UnschedulableSince is since when its newest pods have had no node.
+	// ShortSince is since when the controller has created fewer pods than it wants.
 	UnschedulableSince, ShortSince time.Time
 	// Unready says which pods are not ready, and why.
 	Unready []string
 
-	// Forced is the last other pod that was made to go, and Recovered means that the workload is as healthy as before that.
+	// Forced is the latest other pod that was forced, and Recovered means that the workload is as healthy as before that.
 	Forced    record.Forcing
 	Recovered bool
 	// Wake is when the status changes by itself.
@@ -62,16 +64,20 @@ type Status struct {
 // count is the part of a Status that takes a pass over the workload's pods.
 type count struct {
 	replicas, ready, available, departing int
-	surged, surgeTarget, availableOwned   int
-	readySince, stopsUntil, startedAt     time.Time
-	unschedulableSince                    time.Time
-	newestScheduled, newestUnschedulable  time.Time
-	unready                               []string
-	unconfirmedSince                      time.Time
-	expires                               time.Time
+	// surged counts the surges under way, and surgeTarget is how many available pods complete them.
+	surged, surgeTarget int
+	// availableOwned leaves out the pods that are surged.
+	availableOwned int
+	// startedAt is when the newest pod that is still starting appeared, and stopsUntil is when the last grace period ends.
+	readySince, startedAt, stopsUntil    time.Time
+	unschedulableSince, unconfirmedSince time.Time
+	newestScheduled, newestUnschedulable time.Time
+	unready                              []string
+	// expires is when a ready pod becomes available, which makes the count out of date.
+	expires time.Time
 }
 
-// Status returns how the workload stands now. pod may be empty.
+// Status returns the workload's present state. pod may be empty.
 func (w *Workload) Status(pod types.UID, now time.Time) Status {
 	return w.StatusWith(Traffic{}, pod, now)
 }
@@ -82,10 +88,21 @@ func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Sta
 	defer w.mu.Unlock()
 	c := w.count(now)
 	s := Status{
-		Workload: w.state, Known: w.spec != nil && w.members != nil && w.podsErr == nil, Err: cmp.Or(w.podsErr, w.specErr),
-		Replicas: c.replicas, Ready: c.ready, Available: c.available, ReadySince: c.readySince, Reserved: w.isGoing(pod),
-		Departing: c.departing + 1, Starting: !c.startedAt.IsZero(), UnschedulableSince: c.unschedulableSince, ShortSince: w.shortSince,
-		UnconfirmedSince: c.unconfirmedSince, Unready: c.unready, Wake: c.expires,
+		Workload:           w.state,
+		Known:              w.spec != nil && w.members != nil && w.podsErr == nil,
+		Err:                cmp.Or(w.podsErr, w.specErr),
+		Replicas:           c.replicas,
+		Ready:              c.ready,
+		Available:          c.available,
+		ReadySince:         c.readySince,
+		Reserved:           w.isGoing(pod),
+		UnconfirmedSince:   c.unconfirmedSince,
+		Departing:          c.departing + 1,
+		Starting:           !c.startedAt.IsZero(),
+		UnschedulableSince: c.unschedulableSince,
+		ShortSince:         w.shortSince,
+		Unready:            c.unready,
+		Wake:               c.expires,
 	}
 	s.Progress = change.Latest(s.Progress, c.stopsUntil)
 	s.MovedAt = change.Latest(s.Progress, c.startedAt)
@@ -108,7 +125,7 @@ func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Sta
 		}
 	}
 	if traffic.ByNode {
-		// A surged pod stays for minutes while its connections drain. So only the replacements that are still starting count against maxSurge.
+		// A surged pod stays for minutes while its connections drain. So only replacements that are starting count against maxSurge.
 		s.MaySurge = s.MaySurge || c.surgeTarget-c.availableOwned < w.spec.surgeLimit(c.replicas)
 	}
 	if len(traffic.Balancers) > 0 {
@@ -134,7 +151,7 @@ func (w *Workload) surgeTargetOf(m member) (target int, surged bool) {
 	return target, surged
 }
 
-// count is kept until something changes, since each departing pod asks for it at each pass.
+// count caches its result until something changes, since each departing pod asks for it at each pass.
 func (w *Workload) count(now time.Time) *count {
 	if w.counted != nil && !change.Due(w.counted.expires, now) {
 		return w.counted
@@ -144,20 +161,20 @@ func (w *Workload) count(now time.Time) *count {
 	if w.spec == nil || w.members == nil {
 		return c
 	}
-	departingNodes := map[string]bool{}
+	departingNodes := sets.New[string]()
 	for f := range w.followers {
-		departingNodes[f.node] = true
+		departingNodes.Insert(f.node)
 	}
 	owned := 0
 	for _, m := range w.members {
-		w.add(c, m, departingNodes[m.node], now)
+		w.add(c, m, departingNodes.Has(m.node), now)
 		if !m.terminating && m.surge == nil {
 			owned++
 		}
 	}
 	slices.Sort(c.unready)
 	if more := len(c.unready) - mostUnready; more > 0 {
-		c.unready = append(c.unready[:mostUnready:mostUnready], fmt.Sprintf("and %d more", more))
+		c.unready = append(c.unready[:mostUnready], fmt.Sprintf("and %d more", more))
 	}
 
 	if !c.startedAt.IsZero() || c.newestScheduled.After(c.newestUnschedulable) { // the scheduler has found room since
@@ -173,7 +190,8 @@ func (w *Workload) count(now time.Time) *count {
 		c.surgeTarget = min(c.ready, c.replicas)
 	}
 	w.shortSince = cmp.Or(w.shortSince, now)
-	if owned >= c.replicas || len(c.unready) > 0 || w.spec.replicas == nil { // a controller may wait for unready pods, and an operator for anything
+	// A controller may wait for unready pods before it creates more, and an operator may wait for anything.
+	if owned >= c.replicas || len(c.unready) > 0 || w.spec.replicas == nil {
 		w.shortSince = time.Time{}
 	}
 	return c

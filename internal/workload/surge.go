@@ -33,15 +33,6 @@ type surgeMark struct {
 // ErrLabelKept means that the API server has accepted a surge's patch, and not applied it.
 var ErrLabelKept = errors.New("the API server did not take the label pod-template-hash off")
 
-// Pod names a pod. The other fields are needed only for a surge.
-type Pod struct {
-	Namespace, Name string
-	UID             types.UID
-	Owner           metav1.OwnerReference
-	Hash            string
-	ready           bool
-}
-
 // Surge has the pod's ReplicaSet make a replacement. available is the result of StartSurge.
 func Surge(ctx context.Context, client *kube.Client, p Pod, available int) error {
 	mark, err := json.Marshal(surgeMark{p.Owner.Name, p.Owner.UID, p.Hash, available})
@@ -85,7 +76,7 @@ func UndoSurges(ctx context.Context, client *kube.Client, node string, how Undo)
 	return errors.Join(errs...)
 }
 
-// UndoSurge gives a pod back to its ReplicaSet, which then deletes the pod that it has too many.
+// UndoSurge gives a pod back to its ReplicaSet, which then has one pod too many and deletes one.
 // A pod whose ReplicaSet has been deleted is evicted, since nothing would ever remove it.
 func UndoSurge(ctx context.Context, client *kube.Client, p Pod, how Undo) error {
 	set, err := client.Apps.ReplicaSets(p.Namespace).Get(ctx, p.Owner.Name, metav1.GetOptions{})
@@ -107,22 +98,10 @@ func UndoSurge(ctx context.Context, client *kube.Client, p Pod, how Undo) error 
 	return err
 }
 
-// relabel sets the label and the annotation, where nil removes. It goes through pods/status, which lets
-// labels change but not the spec. The permission to patch pods themselves would allow a change of their images.
+// relabel sets the label and the annotation, where nil removes.
 func relabel(ctx context.Context, client *kube.Client, p Pod, hash, mark *string) (*corev1.Pod, error) {
-	var patch struct {
-		Metadata struct {
-			UID         types.UID          `json:"uid"`
-			Labels      map[string]*string `json:"labels"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID = p.UID
+	var patch podPatch
 	patch.Metadata.Labels = map[string]*string{appsv1.DefaultDeploymentUniqueLabelKey: hash}
 	patch.Metadata.Annotations = map[string]*string{surgedAnnotation: mark}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return nil, err
-	}
-	return client.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+	return patchStatus(ctx, client, p, types.MergePatchType, patch)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/offramp/offramp/internal/record"
 )
 
-// Tracker has the workloads that one invocation has met.
+// Tracker has the workloads that one invocation has followed.
 type Tracker struct {
 	ctx    context.Context
 	log    *slog.Logger
@@ -44,7 +44,7 @@ func (t *Tracker) get(key string) *Workload {
 	return t.workloads[key]
 }
 
-// NoteForced takes in what has been stored of each workload's last forced pod.
+// NoteForced restores what has been stored of each workload's last forced pod.
 func (t *Tracker) NoteForced(forced map[string]record.Forcing) {
 	for key, f := range forced {
 		t.get(key).noteForced(f)

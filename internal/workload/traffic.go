@@ -42,7 +42,7 @@ type Traffic struct {
 	Without string
 }
 
-// discount takes the other pods that are ready, and get no requests, out of the status.
+// discount subtracts from the status the other pods that are ready, but get no requests.
 func (w *Workload) discount(s *Status, pod types.UID, traffic Traffic, now time.Time) {
 	var unreached []string
 	for _, m := range w.members {
@@ -66,6 +66,7 @@ func (w *Workload) discount(s *Status, pod types.UID, traffic Traffic, now time.
 	s.Unready = slices.Concat(s.Unready, unreached[:min(len(unreached), mostUnready)])
 }
 
+// isReached reports whether the pod's instance is a healthy target of each load balancer that counts for it.
 func (w *Workload) isReached(s *Status, m member, traffic Traffic, now time.Time) bool {
 	for _, b := range traffic.Balancers {
 		checked := m.readySince.Add(healthCheckTime)
@@ -74,7 +75,7 @@ func (w *Workload) isReached(s *Status, m member, traffic Traffic, now time.Time
 		}
 		instance := w.instanceOf(m)
 		if instance == nil {
-			s.MaySurge = false // a surge notes how many pods get requests
+			s.MaySurge = false // a surge records how many pods get requests, which is not known yet
 			return false
 		}
 		if *instance != "" && !b.Healthy[*instance] {
@@ -99,7 +100,8 @@ func (w *Workload) instanceOf(m member) *string {
 
 func (w *Workload) readInstance(m member) {
 	t := w.tracker
-	_ = retry.Do(t.ctx, t.log, "reading the Node of a pod", func(ctx context.Context) error { // it fails only when the invocation ends
+	// Do fails only when the invocation ends.
+	_ = retry.Do(t.ctx, t.log, "reading the Node of a pod", func(ctx context.Context) error {
 		instance, err := t.instances.Get(ctx, m.node)
 		if err == nil {
 			w.edit(func() { w.instances[m.uid] = &instance })

@@ -19,7 +19,7 @@ import (
 // A change of replicas shows in the pods. So the controller is read again when they change, within these bounds.
 const shortestSpecAge, longestSpecAge = 10 * time.Second, 5 * time.Minute
 
-// member is what is kept of one of a workload's pods. Its times are by our own clock, but for created.
+// member is what is kept of one of a workload's pods. Its times are by our own clock, except created.
 type member struct {
 	uid        types.UID
 	name, node string
@@ -53,20 +53,21 @@ func memberOf(p *corev1.Pod, client *kube.Client) member {
 		}
 	case IsReady(p):
 		m.ready = true
-		m.readySince = client.LocalTime(Condition(p, corev1.PodReady).LastTransitionTime.Time)
+		m.readySince = client.LocalTime(conditionOf(p, corev1.PodReady).LastTransitionTime.Time)
 		if m.readySince.After(time.Now()) { // its kubelet's clock is ahead
 			m.readySince = time.Now()
 		}
 	default:
-		m.unschedulable = Condition(p, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable
+		m.unschedulable = conditionOf(p, corev1.PodScheduled).Reason == corev1.PodReasonUnschedulable
 		m.failing = IsFailing(p)
-		m.whyNotReady = WhyNotReady(p)
+		m.whyNotReady = whyNotReady(p)
 	}
 	return m
 }
 
 // watch keeps the workload's spec and pods up to date until ctx ends.
-func (w *Workload) watch(ctx context.Context, t *Tracker, ref record.WorkloadRef, selector string) {
+func (w *Workload) watch(ctx context.Context, ref record.WorkloadRef, selector string) {
+	t := w.tracker
 	var pods *kube.Cache[member]
 	for ctx.Err() == nil {
 		var client *kube.Client
@@ -75,7 +76,12 @@ func (w *Workload) watch(ctx context.Context, t *Tracker, ref record.WorkloadRef
 			if client, err = t.access.Client(ctx); err == nil {
 				spec, err = ReadSpec(ctx, client, ref)
 			}
-			w.update(ctx, func() { w.observeSpec(spec, err) })
+			w.update(ctx, func() {
+				w.specErr = err
+				if err == nil {
+					w.spec = new(spec)
+				}
+			})
 			return err
 		})
 		if err != nil {
@@ -99,7 +105,8 @@ func memberQuery(client *kube.Client, ref record.WorkloadRef, selector string) k
 		Keep: func(p *corev1.Pod) (member, bool) {
 			// A pod whose surge has just been undone has no controller until its ReplicaSet adopts it.
 			givenBack := ref.Kind == Deployment && Controller(p) == nil && p.Labels[appsv1.DefaultDeploymentUniqueLabelKey] != ""
-			if HasFinished(p) || ref.Kind != record.PDBKind && Of(p) != ref && !givenBack {
+			belongs := ref.Kind == record.PDBKind || Of(p) == ref || givenBack
+			if !belongs || HasFinished(p) {
 				return member{}, false
 			}
 			return memberOf(p, client), true

@@ -2,14 +2,12 @@ package workload
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/kube"
 	"github.com/offramp/offramp/internal/retry"
@@ -29,7 +27,7 @@ const (
 
 // IsWithdrawn reports whether offramp has set the pod's Ready condition to False.
 func IsWithdrawn(p *corev1.Pod) bool {
-	readiness := Condition(p, corev1.PodReady)
+	readiness := conditionOf(p, corev1.PodReady)
 	return readiness.Status == corev1.ConditionFalse && readiness.Reason == withdrawnReason
 }
 
@@ -41,32 +39,12 @@ func Withdraw(ctx context.Context, client *kube.Client, p Pod) error {
 	})
 }
 
-// SetCondition sets one of the pod's conditions.
-func SetCondition(ctx context.Context, client *kube.Client, p Pod, condition corev1.PodCondition) error {
-	var patch struct {
-		Metadata struct {
-			UID types.UID `json:"uid"`
-		} `json:"metadata"`
-		Status struct {
-			Conditions []corev1.PodCondition `json:"conditions"`
-		} `json:"status"`
-	}
-	patch.Metadata.UID = p.UID // the patch of a namesake would try to change its UID, and be refused
-	condition.LastTransitionTime = metav1.Now()
-	patch.Status.Conditions = []corev1.PodCondition{condition}
-	body, err := json.Marshal(patch)
-	if err != nil {
-		return err
-	}
-	_, err = client.Core.Pods(p.Namespace).Patch(ctx, p.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
-	return err
-}
-
 // withdrawSurplus withdraws the pod that the ReplicaSet would delete on being given back one that is ready.
 // A ReplicaSet deletes the pods that are not ready first, and otherwise its newest.
 func withdrawSurplus(ctx context.Context, client *kube.Client, set *appsv1.ReplicaSet) error {
 	query := kube.Query[*corev1.PodList, *corev1.Pod, member]{
-		What: "the pods of " + set.Name, Client: client, From: client.Core.Pods(set.Namespace), Labels: metav1.FormatLabelSelector(set.Spec.Selector),
+		What: "the pods of " + set.Name, Client: client, From: client.Core.Pods(set.Namespace),
+		Labels: metav1.FormatLabelSelector(set.Spec.Selector),
 		Keep: func(p *corev1.Pod) (member, bool) {
 			m := memberOf(p, client)
 			return m, m.ready || IsWithdrawn(p) && !m.terminating
@@ -79,7 +57,8 @@ func withdrawSurplus(ctx context.Context, client *kube.Client, set *appsv1.Repli
 		case len(ready) >= max(1, int(*set.Spec.Replicas)):
 			newest := slices.MaxFunc(ready, func(a, b member) int { return a.created.Compare(b.created) })
 			err = Withdraw(ctx, client, Pod{Namespace: set.Namespace, Name: newest.name, UID: newest.uid})
-		case try > 0 || len(ready) == len(pods): // otherwise an earlier invocation may have withdrawn one just now
+		case try > 0 || len(ready) == len(pods):
+			// The first try goes on to wait if it finds a withdrawn pod, since an earlier invocation may just have withdrawn it.
 			return err
 		}
 		if err != nil {

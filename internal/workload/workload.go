@@ -3,6 +3,7 @@ package workload
 import (
 	"cmp"
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -25,22 +26,23 @@ type Workload struct {
 	spec             *Spec
 	members          map[types.UID]member
 	specErr, podsErr error
-	// instances has those of the pods that it was asked of. An entry is nil until its Node has been read.
+	// instances has the instance id of each pod for which that was needed. An entry is nil until the pod's Node has been read.
 	instances map[types.UID]*string
-	// counted is nil whenever something has changed.
+	// counted caches the result of count. Every change clears it.
 	counted *count
 
 	state record.Workload
-	// shortSince is since when the controller has had fewer pods than it wants.
+	// shortSince is when the controller began to have fewer pods than it wants.
 	shortSince time.Time
 
-	// going has since when pods have been told to go, and surging those whose surge has been asked for, until the watch shows it.
-	going   map[types.UID]time.Time
+	// going has the time at which each pod was told to go, until the watch shows that it has gone.
+	going map[types.UID]time.Time
+	// surging has the result of StartSurge for each pod, until the watch shows its surge.
 	surging map[types.UID]int
 	// deregistered has the pods whose nodes have left their load balancers, and when their connections will have drained.
 	deregistered map[types.UID]time.Time
-	// forced is the last ready pod that was made to go, and forcing means that its request has yet to be answered.
-	// forcedPods has all such pods, since their going is no progress.
+	// forced is the latest ready pod that was forced, and forcing means that its request has yet to be answered.
+	// forcedPods has all such pods, since their removal doesn't count as progress.
 	forced     record.Forcing
 	forcing    bool
 	forcedPods map[types.UID]bool
@@ -67,6 +69,7 @@ func (w *Workload) update(ctx context.Context, apply func()) {
 	})
 }
 
+// edit changes the workload and wakes its followers.
 func (w *Workload) edit(apply func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -77,6 +80,7 @@ func (w *Workload) edit(apply func()) {
 	}
 }
 
+// join merges in what an earlier invocation knew, and starts the watch for the first follower.
 func (w *Workload) join(f *Follower, ref record.WorkloadRef, selector string, past record.Workload) {
 	w.edit(func() {
 		w.state.Progress = change.Latest(w.state.Progress, past.Progress)
@@ -85,8 +89,8 @@ func (w *Workload) join(f *Follower, ref record.WorkloadRef, selector string, pa
 		w.state.Opened = w.state.Opened || past.Opened
 		if len(w.followers) == 0 {
 			var ctx context.Context
-			ctx, w.stop = context.WithCancel(f.tracker.ctx)
-			go w.watch(ctx, f.tracker, ref, selector)
+			ctx, w.stop = context.WithCancel(w.tracker.ctx)
+			go w.watch(ctx, ref, selector)
 		}
 		w.followers[f] = true
 	})
@@ -100,13 +104,6 @@ func (w *Workload) leave(f *Follower) {
 			w.spec, w.members = nil, nil
 		}
 	})
-}
-
-func (w *Workload) observeSpec(spec Spec, err error) {
-	w.specErr = err
-	if err == nil {
-		w.spec = &spec
-	}
 }
 
 // observePods notes the progress that the pods show: one of them going, and one that is newer than all before it becoming ready.
@@ -134,16 +131,11 @@ func (w *Workload) observePods(view kube.View[member], now time.Time) {
 	}
 	w.state.Newest = change.Latest(w.state.Newest, newest)
 	w.members = members
-	for uid := range w.going {
-		if _, exists := members[uid]; !exists {
-			delete(w.going, uid)
-		}
-	}
-	for uid := range w.surging {
-		if members[uid].surge != nil {
-			delete(w.surging, uid)
-		}
-	}
+	maps.DeleteFunc(w.going, func(uid types.UID, _ time.Time) bool {
+		_, exists := members[uid]
+		return !exists
+	})
+	maps.DeleteFunc(w.surging, func(uid types.UID, _ int) bool { return members[uid].surge != nil })
 }
 
 // Reserve counts a pod as gone from now on, for the drains of all nodes.
@@ -155,7 +147,7 @@ func (w *Workload) isGoing(pod types.UID) bool {
 	return !w.going[pod].IsZero() || !w.deregistered[pod].IsZero()
 }
 
-// Release takes Reserve or StartSurge back, after a request that has had no effect.
+// Release undoes Reserve or StartSurge, after a request that has had no effect.
 func (w *Workload) Release(pod types.UID) {
 	w.edit(func() {
 		delete(w.going, pod)
@@ -163,14 +155,14 @@ func (w *Workload) Release(pod types.UID) {
 	})
 }
 
-// Keep takes Deregister back as well, for a pod that its drain leaves behind.
+// Keep is Release that also undoes Deregister, for a pod that its drain leaves behind.
 func (w *Workload) Keep(pod types.UID) {
 	w.edit(func() { delete(w.deregistered, pod) })
 	w.Release(pod)
 }
 
 // StartSurge takes one of the workload's maxSurge for the pod. It returns how many available pods the
-// workload must have without this one, for it to count as replaced. unreached is that of the pod's Status.
+// workload must have without this one, for it to count as replaced. unreached is Status.Unreached.
 func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 	w.edit(func() {
 		c := w.count(time.Now())
@@ -183,7 +175,7 @@ func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 	return available
 }
 
-// Force notes that a ready pod is about to be made to go, though the workload can't spare it.
+// Force notes that a ready pod is about to be evicted or deleted, though the workload can't spare it.
 // The caller must call settle, and say whether its request may have had an effect.
 func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
 	var before record.Forcing
@@ -215,7 +207,7 @@ func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
 	}
 }
 
-// LastForced returns the last ready pod that was made to go, if any.
+// LastForced returns the latest pod that was passed to Force, if any.
 func (w *Workload) LastForced() record.Forcing {
 	w.mu.Lock()
 	defer w.mu.Unlock()

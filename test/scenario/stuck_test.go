@@ -24,8 +24,8 @@ func (s *stage) stuckPod(n *sandbox.Node, grace time.Duration) {
 	time.Sleep(3 * time.Hour)
 }
 
-// asFirstRelease takes out of the active record what the first release did not store.
-func (s *stage) asFirstRelease(n *sandbox.Node) {
+// asFormatV1 takes out of the active record what format version 1 did not have.
+func (s *stage) asFormatV1(n *sandbox.Node) {
 	key := "active/" + n.Instance + ".json"
 	var r record.Record
 	require.NoError(s.t, json.Unmarshal(s.Cloud.Objects("active/")[key], &r))
@@ -49,7 +49,7 @@ func TestAPodThatHasLongBeenStuckIsNotWaitedFor(t *testing.T) {
 	})
 }
 
-func TestAPodThatTheFirstReleaseLeftDoesNotReopenItsDrain(t *testing.T) {
+func TestAPodOfAFormatV1RecordDoesNotReopenItsDrain(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		s.Cloud.PutGroup(retaining())
 		node := s.AddNode()
@@ -58,7 +58,7 @@ func TestAPodThatTheFirstReleaseLeftDoesNotReopenItsDrain(t *testing.T) {
 		s.set("ON_FAILURE=abandon")
 		s.runFor(node.ScaleIn(), 2*minute)
 		s.ended(*s.stored(node), report.Drain, report.Done)
-		s.asFirstRelease(node)
+		s.asFormatV1(node)
 		s.send(sandbox.Tick)
 		r := s.await(node)[0]
 		assert.Equal(t, report.Continue, r.Result, r.Step(report.Drain).Reason)
@@ -78,7 +78,7 @@ func TestANodeThatReturnsGivesItsPodsAWholeTimeoutWhicheverReleaseSkippedItsDrai
 				s.after(6*minute, node.Reconnect)
 				s.runFor(node.ScaleIn(), 2*minute)
 				if old {
-					s.asFirstRelease(node)
+					s.asFormatV1(node)
 				}
 				s.send(sandbox.Tick)
 				s.await(node)

@@ -23,7 +23,7 @@ import (
 	"github.com/offramp/offramp/internal/store"
 )
 
-// bucketV1 is a bucket as the first release left it, when its worker was killed three minutes
+// bucketV1 is a bucket in format version 1, whose worker was killed three minutes
 // into a scale-in. Users have such buckets, so its files are never edited or made again.
 var bucketV1 = os.DirFS("testdata/bucket-v1")
 
@@ -45,7 +45,7 @@ func (s *stage) loadBucket(bucket fs.FS, replacer *strings.Replacer) {
 	}))
 }
 
-// upgradeFromV1 stages the world that bucketV1 describes, does by hand what the first release
+// upgradeFromV1 stages the world that bucketV1 describes, does by hand what the bucket's worker
 // had done to it, and sends the first tick after the upgrade, 3m30s into the scale-in.
 func (s *stage) upgradeFromV1() nodesV1 {
 	group := sandbox.DefaultGroup()
@@ -109,7 +109,7 @@ func (s *stage) uid(name string) string {
 	return string(pod.UID)
 }
 
-func TestADrainOfTheFirstReleaseResumesWithItsClocksAndItsReport(t *testing.T) {
+func TestADrainInFormatV1ResumesWithItsClocksAndItsReport(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		nodes := s.upgradeFromV1()
 		s.after(10*minute, func() { s.release(nodes.unreachable.Instance) })
@@ -140,7 +140,7 @@ func TestADrainOfTheFirstReleaseResumesWithItsClocksAndItsReport(t *testing.T) {
 	})
 }
 
-func TestAHoldOfTheFirstReleaseHolds(t *testing.T) {
+func TestAHoldInFormatV1Holds(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.upgradeFromV1().unreachable
 		s.after(9*minute, func() { s.release(node.Instance) })
@@ -155,7 +155,7 @@ func TestAHoldOfTheFirstReleaseHolds(t *testing.T) {
 	})
 }
 
-func TestADrainThatTheFirstReleaseSkippedRunsWhenItsNodeReturns(t *testing.T) {
+func TestADrainSkippedInFormatV1RunsWhenItsNodeReturns(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.upgradeFromV1().unreachable
 		s.after(30*second, node.Reconnect)
@@ -170,7 +170,7 @@ func TestADrainThatTheFirstReleaseSkippedRunsWhenItsNodeReturns(t *testing.T) {
 	})
 }
 
-func TestASpotWarningOfTheFirstReleaseIsSeenThrough(t *testing.T) {
+func TestASpotWarningInFormatV1IsSeenThrough(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.upgradeFromV1().spot
 
@@ -182,7 +182,7 @@ func TestASpotWarningOfTheFirstReleaseIsSeenThrough(t *testing.T) {
 	})
 }
 
-func TestTheRecordsOfTheFirstReleaseReadWhole(t *testing.T) {
+func TestTheRecordsInFormatV1ReadWhole(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		s.withEveryRight()
 		time.Sleep(time.Until(scaleInV1.Add(time.Hour)))
@@ -204,7 +204,7 @@ func TestTheRecordsOfTheFirstReleaseReadWhole(t *testing.T) {
 	})
 }
 
-func TestAPlanOfTheFirstReleaseReadsWhole(t *testing.T) {
+func TestAPlanInFormatV1ReadsWhole(t *testing.T) {
 	var plan report.Plan
 
 	require.NoError(t, json.Unmarshal(objectIn(t, bucketV1, "plans/*"), &plan))
