@@ -145,7 +145,7 @@ var plantedFaults = []plantedFault{
 		broken: "promise 2", seeds: []int{51},
 	},
 	{
-		name: "an instance with no Node is put in service", file: "internal/launch/cluster.go",
+		name: "an instance with no Node is put in service", file: "internal/launch/readiness.go",
 		right: "readiness{cause: NoNode, reason: node.NotFound}", wrong: "readiness{reason: node.NotFound}",
 		broken: "promise 2", seeds: []int{471},
 	},

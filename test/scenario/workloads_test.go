@@ -262,7 +262,7 @@ func TestAPodThatIsSlowToStopIsListedWithItsCutOff(t *testing.T) {
 	})
 }
 
-func TestCheckNamesWhatTheFirstReleasesRBACLacks(t *testing.T) {
+func TestCheckNamesWhatAnOlderRBACLacks(t *testing.T) {
 	virtual(t, func(_ *testing.T, s *stage) {
 		s.API.Deny("list", "namespaces")
 		s.InterceptKube(func(c apiserver.Call) error {
