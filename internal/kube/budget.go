@@ -45,7 +45,9 @@ func (b *budget) reserve(ctx context.Context, kind reflect.Type) (release func(s
 	return func(size int) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.largest[kind] = max(b.largest[kind], int64(size))
+		if size > 0 { // a list that failed has none
+			b.largest[kind] = max(b.largest[kind], int64(size))
+		}
 		b.bytes.Release(expected)
 	}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 )
 
@@ -43,4 +44,14 @@ func TestListsThatStartTogetherKeepToTheBudget(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAListThatFailsTellsNothingOfAPagesSize(t *testing.T) {
+	b, kind := newBudget(), reflect.TypeFor[int]()
+	release, err := b.reserve(t.Context(), kind)
+	require.NoError(t, err)
+
+	release(0)
+
+	assert.EqualValues(t, unknownPage, b.expected(kind))
 }
