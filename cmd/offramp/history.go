@@ -35,7 +35,9 @@ func newHistory(g *globals) *cobra.Command {
 			which := ofTarget(args)
 			if onlyTrouble {
 				which += " with trouble"
-				p.records = slices.DeleteFunc(p.records, func(r record.Record) bool { return !hadTrouble(r.Report) })
+				p.records = slices.DeleteFunc(p.records, func(r record.Record) bool {
+					return !hadTrouble(r.Report) && timeline.Of(r.Report, time.Time{}).Incident() == ""
+				})
 				p.plans = slices.DeleteFunc(p.plans, func(plan store.StoredPlan) bool { return foreseenTrouble(plan.Plan) == "" })
 			}
 			out := cmd.OutOrStdout()
@@ -50,7 +52,7 @@ func newHistory(g *globals) *cobra.Command {
 		},
 	}
 	cmd.Flags().Var(&since, "since", "how far back to look, such as 90m or 7d")
-	cmd.Flags().BoolVar(&onlyTrouble, "trouble", false, "list only the departures that did not go cleanly")
+	cmd.Flags().BoolVar(&onlyTrouble, "trouble", false, "list only the departures that did not go cleanly, were blocked or were held")
 	return cmd
 }
 
@@ -66,7 +68,7 @@ func printDepartures(w io.Writer, records []record.Record) error {
 	rows := [][]string{{"BEGAN (UTC)", "INSTANCE", "NODE", "GROUP", "TOOK", "RESULT", "TROUBLE"}}
 	for _, r := range records {
 		d := timeline.Of(r.Report, time.Time{})
-		rows = append(rows, []string{r.Admitted.UTC().Format(time.DateTime), d.Instance, cmp.Or(d.Node, "-"), cmp.Or(d.Group, "-"), d.Took(), d.State(), cmp.Or(d.Trouble(), "-")})
+		rows = append(rows, []string{r.Admitted.UTC().Format(time.DateTime), d.Instance, cmp.Or(d.Node, "-"), cmp.Or(d.Group, "-"), d.Took(), d.State(), cmp.Or(d.Incident(), "-")})
 	}
 	fmt.Fprintln(w)
 	return printTable(w, rows, group, node, took)

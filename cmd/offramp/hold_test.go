@@ -27,6 +27,7 @@ func TestHoldAndRelease(t *testing.T) {
 			assert.Empty(t, w.Journal.Find(journal.Completed, ""))
 
 			if release[1] == "--now" {
+				shows(t, w, "drained: no pod", "status") // so that there is nothing to ask about
 				release = append(release, node.Instance)
 			}
 			got := offramp(t, release...)

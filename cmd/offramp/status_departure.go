@@ -37,6 +37,9 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	switch inForce := s.HoldTimes.Covers(d.Instance) && d.Interrupted.IsZero(); {
 	case d.Held && inForce:
 		p.add(1, "HELD: no pod is forced, and the hook is not completed")
+		if _, hold := s.HoldTimes.Longest(d.Instance); !hold.Since.IsZero() {
+			p.add(2, "held since "+moment(hold.Since, v.now)+" "+hold.Holder.String())
+		}
 	case d.Held:
 		p.add(1, "HELD: the leader has yet to see that the hold has ended")
 	case inForce:

@@ -106,7 +106,7 @@ func TestStatusKnowsOfACompletedHookBeforeTheWorker(t *testing.T) {
 	work(t, w, node.ScaleIn())
 	shows(t, w, "will be forced at", "status")
 
-	assert.Contains(t, offramp(t, "release", "--now", node.Name).stdout, "hook completed")
+	assert.Contains(t, offramp(t, "release", "--now", "--yes", node.Name).stdout, "hook completed")
 
 	assert.NotRegexp(t, "running|forced", offramp(t, "status").stdout)
 	assert.Regexp(t, "OVER: its hook has been completed|no departure", offramp(t, "status").stdout)

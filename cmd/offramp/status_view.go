@@ -103,7 +103,7 @@ func (v statusView) cluster(s snapshot) paragraph {
 	}
 	var holds []string
 	for _, target := range s.Holds {
-		holds = append(holds, target+", "+v.holdEnd(s.HoldTimes[target]))
+		holds = append(holds, target+", "+v.hold(s.HoldTimes[target]))
 	}
 	if len(holds) > 0 && v.brief() {
 		p.add(0, "Holds in force: "+report.List(holds))
@@ -116,11 +116,16 @@ func (v statusView) cluster(s snapshot) paragraph {
 	return p
 }
 
-func (v statusView) holdEnd(h store.Hold) string {
-	if h.Until.IsZero() {
-		return "until released"
+// hold says how long a hold lasts, and who has placed it and why, if that is known.
+func (v statusView) hold(h store.Hold) string {
+	words := "until released"
+	if !h.Until.IsZero() {
+		words = "until " + moment(h.Until, v.now)
 	}
-	return "until " + moment(h.Until, v.now)
+	if h.Holder != (report.Holder{}) {
+		words += " (" + h.Holder.String() + ")"
+	}
+	return words
 }
 
 // pods returns those that the drain is waiting for.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -24,7 +23,7 @@ const resolveTimeout = 15 * time.Second
 type steering struct {
 	deployment
 	bucket *store.Store
-	stderr io.Writer
+	cmd    *cobra.Command
 	// target is an instance, or store.All. confirmed means that it is known to be the cluster's.
 	target    string
 	confirmed bool
@@ -87,7 +86,7 @@ func steeringCommand(g *globals, name, short string, act func(context.Context, s
 
 func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, err error) {
 	ctx := cmd.Context()
-	s = steering{stderr: cmd.ErrOrStderr(), target: store.All, confirmed: true}
+	s = steering{cmd: cmd, target: store.All, confirmed: true}
 	if s.deployment, s.bucket, err = g.records(ctx); err != nil {
 		return s, err
 	}
@@ -125,7 +124,7 @@ func (s steering) confirmTarget(ctx context.Context) error {
 		return fmt.Errorf("%s has neither a Node nor a group in the cluster %s, so nothing was held", s.target, s.settings.ClusterName)
 	}
 	if err != nil {
-		warn(s.stderr, fmt.Sprintf("could not check that %s is one of the cluster's instances: %v", s.target, err))
+		warn(s.cmd.ErrOrStderr(), fmt.Sprintf("could not check that %s is one of the cluster's instances: %v", s.target, err))
 	}
 	return nil
 }

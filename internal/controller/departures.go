@@ -102,7 +102,7 @@ func (l *leader) startSteps(ctx context.Context, e *entry) {
 		}
 	}
 	if l.store.Durable() {
-		options.ReadHold = func(ctx context.Context) (bool, error) { return l.holds.readAfresh(ctx, r.Action.Instance) }
+		options.ReadHold = func(ctx context.Context) (*report.Holder, error) { return l.holds.readHolder(ctx, r.Action.Instance) }
 		options.Save = func(ctx context.Context) {
 			ctx, cancel := context.WithTimeout(ctx, max(savePause, time.Duration(l.queue.len())*10*time.Millisecond))
 			defer cancel()
@@ -121,7 +121,7 @@ func (l *leader) startSteps(ctx context.Context, e *entry) {
 	e.run = started
 	e.mu.Unlock()
 	if holds := l.holds.lastKnown(); holds != nil {
-		started.departure.SetHeld(holds.Covers(r.Action.Instance))
+		started.departure.SetHold(holds.HolderOf(r.Action.Instance))
 	}
 	go func() {
 		defer l.queue.keys.Add(e.key)

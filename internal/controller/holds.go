@@ -8,6 +8,7 @@ import (
 
 	"github.com/offramp/offramp/internal/batch"
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/store"
 )
 
@@ -32,16 +33,22 @@ func (h *holds) lastKnown() store.Holds {
 	return h.last
 }
 
-// readAfresh reports whether the instance is held. While the leader's own reads fail, it doesn't wait for one more to.
+// readAfresh reports whether the instance is held.
 func (h *holds) readAfresh(ctx context.Context, instance string) (bool, error) {
+	holder, err := h.readHolder(ctx, instance)
+	return holder != nil, err
+}
+
+// readHolder reads who holds the instance. While the leader's own reads are failing, it returns their error at once.
+func (h *holds) readHolder(ctx context.Context, instance string) (*report.Holder, error) {
 	h.mu.Lock()
 	err := h.err
 	h.mu.Unlock()
 	if err != nil {
-		return false, err
+		return nil, err
 	}
 	all, err := h.reads.Get(ctx, struct{}{})
-	return all.Covers(instance), err
+	return all.HolderOf(instance), err
 }
 
 // refresh also returns when the read before it succeeded.
@@ -67,7 +74,7 @@ func (l *leader) syncHolds(ctx context.Context) error {
 	entries := l.queue.entries()
 	for _, e := range entries {
 		if d := e.running(); d != nil {
-			d.SetHeld(all.Covers(e.key.Instance()))
+			d.SetHold(all.HolderOf(e.key.Instance()))
 		}
 	}
 	if len(all) > 0 && before.Before(time.Now().Truncate(holdWarningInterval)) {

@@ -76,6 +76,9 @@ func (d *Departure) finish(ctx, background context.Context) {
 	if s.step(report.Complete).Status == report.Done {
 		result = s.Completing
 	}
+	if result == report.Closed {
+		d.reportKilledPods(background)
+	}
 	if s.Policy.DeleteNode && !s.Action.Survives && result == report.Continue && s.Report.Node != "" {
 		d.deleteNode(background)
 	}
@@ -85,7 +88,10 @@ func (d *Departure) finish(ctx, background context.Context) {
 	if !d.undoSurges(ctx, workload.Gracefully, result) || !d.awaitOutages(ctx) || !d.restoreDraining(ctx, workload.Gracefully) {
 		return
 	}
-	d.write(func(r *record.Record) { r.Report.Result = result })
+	d.write(func(r *record.Record) {
+		r.Report.Result = result
+		r.Report.Waits = r.Report.Waits.End(s.step(report.Complete).Ended, func(report.Wait) bool { return true })
+	})
 	d.notify(notify.Event{Kind: notify.Ended})
 }
 

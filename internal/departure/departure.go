@@ -108,8 +108,8 @@ type Options struct {
 	Changed func()
 	// Save stores the record now, if it can. It is nil where no other invocation can take over.
 	Save func(context.Context)
-	// ReadHold reads afresh whether an operator holds the instance. It is nil where there can be no hold.
-	ReadHold func(context.Context) (bool, error)
+	// ReadHold reads afresh who holds the instance, if anybody does. It is nil where there can be no hold.
+	ReadHold func(context.Context) (*report.Holder, error)
 }
 
 // Departure is one instance on its way out.
@@ -150,6 +150,8 @@ func New(shared *Shared, r record.Record, options Options) *Departure {
 	shared.balancers.NeedDraining(r.Action.Instance, r.DrainingTurnedOn)
 	if r.AwaitsDrainSlot() {
 		shared.balancers.Postpone(r.Action.Instance)
+		queued := report.Wait{Kind: report.WaitDrainSlot, Reason: "for a drain slot under MAX_DRAINS", Began: r.Admitted}
+		d.record.Report.Waits = r.Report.Waits.Begin(queued)
 	}
 	return d
 }

@@ -67,25 +67,30 @@ func (d *Departure) drain(ctx context.Context) report.Outcome {
 			defer d.mu.Unlock()
 			return d.drainOptions, d.drainChanged.Next()
 		},
-		CheckForce: d.forceCheck(ctx),
-		OnPods:     func(pods []drain.Pod) { d.update(func(o *observed) { o.pods = pods }) },
-		OnProgress: func(state record.Drain, pods report.Pods) {
-			left := false
-			d.write(func(r *record.Record) {
-				for uid, p := range state.Pods {
-					left = left || p.BalancersLeft && !r.Drain.Pods[uid].BalancersLeft
-				}
-				r.Drain = state
-				r.Report.Step(report.Drain).Pods = &pods
-			})
-			if left {
-				d.changed.Notify()
-			}
-		},
+		CheckForce:    d.forceCheck(ctx),
+		OnPods:        func(pods []drain.Pod) { d.update(func(o *observed) { o.pods = pods }) },
+		OnProgress:    d.noteDrainProgress,
 		NodeIsBooting: func(ctx context.Context) (bool, error) { return d.shared.booting.Get(ctx, struct{}{}) },
 		OnHarm:        d.noteHarm,
 		Save:          d.saveNow, Notify: d.notify, Warn: func(warning string) bool { return d.warn(warning) },
 	})
+}
+
+func (d *Departure) noteDrainProgress(state record.Drain, pods report.Pods) {
+	lastHeartbeat := d.lastHeartbeat()
+	balancersLeft := false
+	d.write(func(r *record.Record) {
+		for uid, p := range state.Pods {
+			balancersLeft = balancersLeft || p.BalancersLeft && !r.Drain.Pods[uid].BalancersLeft
+		}
+		r.Report.Waits = drainWaits(r, state, pods, time.Now())
+		r.Lost = d.lostPods(r, state, lastHeartbeat)
+		r.Drain = state
+		r.Report.Step(report.Drain).Pods = &pods
+	})
+	if balancersLeft {
+		d.changed.Notify()
+	}
 }
 
 // awaitNode waits for the Node for as long as the drain would wait for an API server that is away.

@@ -6,13 +6,19 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// SetHeld tells the departure what the bucket says of an operator's hold. A held departure
+// SetHold tells the departure who holds it, or nil if nobody does. A held departure
 // evicts and deregisters as usual, but forces, purges and completes nothing.
-func (d *Departure) SetHeld(held bool) {
+func (d *Departure) SetHold(holder *report.Holder) {
 	s := d.snapshot()
-	changed := s.HoldChanges(held)
+	changed := s.HoldChanges(holder)
 	if changed {
-		d.write(func(r *record.Record) { r.SetHeld(held) })
+		d.write(func(r *record.Record) {
+			if r.HoldChanges(holder) { // another caller may have been first
+				r.SetHold(holder)
+			}
+		})
+	}
+	if held := holder != nil; changed && held != s.Held {
 		d.notify(notify.Event{Kind: notify.HoldKind(held)})
 	}
 	if changed || !s.holdKnown {

@@ -6,11 +6,15 @@ import (
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
 )
 
 // GrantDrainSlot lets a departure go on that MAX_DRAINS has kept waiting.
 func (d *Departure) GrantDrainSlot() {
-	d.write(func(r *record.Record) { r.DrainSlotGranted = time.Now().UTC() })
+	d.write(func(r *record.Record) {
+		r.DrainSlotGranted = time.Now().UTC()
+		r.Report.Waits = r.Report.Waits.EndKind(r.DrainSlotGranted, report.WaitDrainSlot)
+	})
 	d.changed.Notify()
 }
 

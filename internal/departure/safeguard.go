@@ -52,8 +52,8 @@ func (d *Departure) checkOpenBy(ctx context.Context, heartbeat func(*hook.KeepAl
 // checkNotHeld returns an error if an operator holds the instance. While the holds can't be read, the last known answer stands.
 func (d *Departure) checkNotHeld(ctx context.Context) error {
 	if s := d.snapshot(); d.options.ReadHold != nil && !s.hardDeadline {
-		if held, err := d.options.ReadHold(ctx); err == nil {
-			d.SetHeld(held)
+		if holder, err := d.options.ReadHold(ctx); err == nil {
+			d.SetHold(holder)
 		}
 	}
 	if d.snapshot().mayBeHeld() {

@@ -151,7 +151,11 @@ func (d *Departure) openSpot(_, _ context.Context) bool {
 		if !r.Expires.Equal(r.Action.Interrupted) {
 			r.SetPolicy(d.shared.Settings, hook.Group{}) // a departure under way gives up its group's tags
 		}
-		r.Policy.Order, r.Policy.OnFailure, r.Expires, r.Held = config.Auto, config.Continue, r.Action.Interrupted, false
+		r.Policy.Order = config.Auto
+		r.Policy.OnFailure = config.Continue
+		r.Expires = r.Action.Interrupted
+		r.SetHold(nil)
+		r.Report.Waits = r.Report.Waits.EndKind(time.Now(), report.WaitDrainSlot)
 		r.Report.Interrupted = r.Action.Interrupted
 	})
 	return true

@@ -108,7 +108,7 @@ func (o Operator) PlanDrain(ctx context.Context, id string, options DrainOptions
 	if err != nil {
 		return report.Plan{}, err
 	}
-	r.Held = o.isHeld(ctx, id)
+	r.SetHold(o.holderOf(ctx, id))
 	return departure.Plan(ctx, o.Shared, r)
 }
 
@@ -118,23 +118,23 @@ func (o Operator) Drain(ctx context.Context, id string, options DrainOptions) (r
 	if err != nil {
 		return report.Report{}, err
 	}
-	var readHold func(context.Context) (bool, error)
+	var readHold func(context.Context) (*report.Holder, error)
 	if o.Bucket != nil {
-		readHold = func(ctx context.Context) (bool, error) {
+		readHold = func(ctx context.Context) (*report.Holder, error) {
 			holds, err := o.Bucket.Holds(ctx)
-			return holds.Covers(id), err
+			return holds.HolderOf(id), err
 		}
 	}
 	d := departure.New(o.Shared, r, departure.Options{ReadHold: readHold})
-	d.SetHeld(o.isHeld(ctx, id))
+	d.SetHold(o.holderOf(ctx, id))
 	var polling sync.WaitGroup
 	defer polling.Wait()
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	polling.Go(func() {
 		for readHold != nil && retry.Sleep(running, holdPoll) {
-			if held, err := readHold(running); err == nil {
-				d.SetHeld(held)
+			if holder, err := readHold(running); err == nil {
+				d.SetHold(holder)
 			}
 		}
 	})
@@ -142,16 +142,17 @@ func (o Operator) Drain(ctx context.Context, id string, options DrainOptions) (r
 	return d.Record().Report.Shown(), ctx.Err()
 }
 
-// isHeld takes the instance to be held while the holds can't be read.
-func (o Operator) isHeld(ctx context.Context, id string) bool {
+// holderOf takes the instance to be held while the holds can't be read.
+func (o Operator) holderOf(ctx context.Context, id string) *report.Holder {
 	if o.Bucket == nil {
-		return false
+		return nil
 	}
 	holds, err := o.Bucket.Holds(ctx)
 	if err != nil {
 		o.Log.Warn("the holds can't be read, so nothing is forced or purged", "error", err)
+		return &report.Holder{Reason: "presumed, since the holds could not be read"}
 	}
-	return err != nil || holds.Covers(id)
+	return holds.HolderOf(id)
 }
 
 // Undo takes our marks off the instance's Node, and returns what it took off.

@@ -2,6 +2,8 @@ package record
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -112,4 +114,30 @@ type Pod struct {
 	Preexisting bool `json:"preexisting,omitempty"`
 	// GivenUp means that the drain no longer waits for it.
 	GivenUp bool `json:"given_up,omitempty"`
+}
+
+// WorkloadName returns the namespace/name of the pod's workload, or of the pod if it has none.
+func (p Pod) WorkloadName() string {
+	if parts := strings.Split(p.Workload, "/"); len(parts) > 1 {
+		return parts[0] + "/" + parts[len(parts)-1]
+	}
+	return p.Name
+}
+
+// RunningPods returns, in order of name, the pods that the drain last saw on the node and that have to go.
+func (r Record) RunningPods() (pods []Pod) {
+	for _, pod := range r.Drain.Pods {
+		if pod.Name != "" {
+			pods = append(pods, pod)
+		}
+	}
+	slices.SortFunc(pods, func(a, b Pod) int { return strings.Compare(a.Name, b.Name) })
+	return pods
+}
+
+// LostPod is a pod that has gone without having been stopped in good order. Name and Workload are namespace/name.
+type LostPod struct {
+	Name     string    `json:"name"`
+	Workload string    `json:"workload"`
+	At       time.Time `json:"at"`
 }

@@ -76,6 +76,9 @@ type Record struct {
 	Drain Drain `json:"drain,omitzero"`
 	// Outages are those that the drain has caused, and whose end has yet to be seen.
 	Outages []Outage `json:"outages,omitempty"`
+	// Lost are the pods that have gone since the last heartbeat without having been stopped in good order.
+	// If the next heartbeat finds the action closed, they went with the instance.
+	Lost []LostPod `json:"lost,omitempty"`
 	// TeardownSince is since when the cluster is gone, or wants no instances, so that no replacement can come.
 	TeardownSince time.Time `json:"teardown_since,omitzero"`
 	// ELBFailingSince is when the calls to ELB that this instance waits for began to fail.
@@ -123,18 +126,29 @@ func (r Record) Finished() bool { return r.Report.Result != "" }
 // Parks reports whether the Node is to be labelled as one whose instance will come back by itself.
 func (r Record) Parks() bool { return r.Action.Survives && r.Action.Hook != "" }
 
-// HoldChanges reports whether what the bucket says of an operator's hold is news. Nothing holds a Spot instance.
-func (r Record) HoldChanges(held bool) bool { return r.Held != held && r.Action.Interrupted.IsZero() }
+// SetHold takes in the hold that is in force, or nil if there is none. Nothing holds a Spot instance.
+func (r *Record) SetHold(holder *report.Holder) {
+	now := time.Now().UTC()
+	held := holder != nil && r.Action.Interrupted.IsZero()
+	if r.Held && !held && r.Action.Interrupted.IsZero() {
+		r.Released = now
+	}
+	r.Held = held
+	r.Report.Waits = r.Report.Waits.EndKind(now, report.WaitHold)
+	if held {
+		r.Report.Waits = r.Report.Waits.Begin(report.Wait{Kind: report.WaitHold, By: holder.By, Reason: holder.Reason, Began: now})
+	}
+}
 
-// SetHeld takes that in, and reports whether it was news.
-func (r *Record) SetHeld(held bool) (changed bool) {
-	if !r.HoldChanges(held) {
+// HoldChanges reports whether SetHold would start a hold, end one, or replace it by another.
+func (r Record) HoldChanges(holder *report.Holder) bool {
+	switch {
+	case !r.Action.Interrupted.IsZero() || r.Report.Step(report.Complete).Status.Ended() && holder != nil:
 		return false
+	case holder == nil:
+		return r.Held
 	}
-	if r.Held = held; !held {
-		r.Released = time.Now().UTC()
-	}
-	return true
+	return !r.Report.Waits.HasHold(*holder)
 }
 
 // Result returns what the hook would be completed with now.

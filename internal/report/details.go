@@ -67,6 +67,8 @@ const (
 	NoReadyPod   HarmCause = "no-ready-pod"
 	BelowRollout HarmCause = "below-rollout"
 	CutOff       HarmCause = "cut-off"
+	// Killed means that pods were still running when somebody else completed the hook, or when it timed out.
+	Killed HarmCause = "killed"
 )
 
 // Harm is what a departure has cost a workload, or in a plan what it would cost.

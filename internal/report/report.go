@@ -90,6 +90,8 @@ type Report struct {
 	Steps    []Step   `json:"steps"`
 	Warnings []string `json:"warnings,omitempty"`
 	Harm     []Harm   `json:"harm,omitempty"`
+	// Waits tell what kept the departure from going on, and for how long.
+	Waits Waits `json:"waits,omitempty"`
 	// Interrupted is when EC2 takes the instance whatever any hook says, if it has warned of that.
 	Interrupted time.Time `json:"interrupted,omitzero"`
 }

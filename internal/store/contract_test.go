@@ -173,13 +173,13 @@ func checkHistory(t *testing.T, s *store.Store) {
 
 func checkHolds(t *testing.T, s *store.Store) {
 	until := time.Now().Add(time.Hour).UTC()
-	require.NoError(t, s.Hold(t.Context(), instance, until))
+	require.NoError(t, s.Hold(t.Context(), instance, store.Hold{Until: until}))
 	assert.Equal(t, until, holdsOf(t, s)[instance].Until)
 
-	require.NoError(t, s.Hold(t.Context(), instance, time.Now().Add(-time.Second)))
+	require.NoError(t, s.Hold(t.Context(), instance, store.Hold{Until: time.Now().Add(-time.Second)}))
 	assert.Empty(t, holdsOf(t, s))
 
-	require.NoError(t, s.Hold(t.Context(), store.All, time.Time{}))
+	require.NoError(t, s.Hold(t.Context(), store.All, store.Hold{}))
 	assert.True(t, holdsOf(t, s).Covers(instance))
 
 	require.NoError(t, s.Release(t.Context(), store.All))

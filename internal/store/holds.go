@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/offramp/offramp/internal/change"
+	"github.com/offramp/offramp/internal/report"
 )
 
 const (
@@ -26,6 +27,7 @@ type Hold struct {
 	Since time.Time `json:"since,omitzero"`
 	// Until is zero if it lasts until it is released.
 	Until time.Time `json:"until,omitzero"`
+	report.Holder
 }
 
 // Holds has the holds in force, by instance or All.
@@ -35,6 +37,15 @@ type Holds map[string]Hold
 func (h Holds) Covers(instance string) bool {
 	target, _ := h.Longest(instance)
 	return target != ""
+}
+
+// HolderOf returns who holds the instance and why, or nil if it is not held.
+func (h Holds) HolderOf(instance string) *report.Holder {
+	target, hold := h.Longest(instance)
+	if target == "" {
+		return nil
+	}
+	return &hold.Holder
 }
 
 // Longest returns whichever lasts longer of the instance's own hold and that on All. The target is empty if there is neither.
@@ -49,10 +60,10 @@ func (h Holds) Longest(instance string) (target string, hold Hold) {
 	return "", Hold{}
 }
 
-// holdCache has the end of each hold by its object's ETag, since the leader lists the holds every second.
+// holdCache has each hold by its object's ETag, since the leader lists the holds every second.
 type holdCache struct {
-	mu   sync.Mutex
-	ends map[string]time.Time
+	mu     sync.Mutex
+	byETag map[string]Hold
 }
 
 // storedHolds includes those that have ended.
@@ -62,29 +73,29 @@ func (s *Store) storedHolds(ctx context.Context) (Holds, error) {
 		return nil, err
 	}
 	s.holds.mu.Lock()
-	known := s.holds.ends
+	known := s.holds.byETag
 	s.holds.mu.Unlock()
 
-	holds, ends := Holds{}, map[string]time.Time{}
+	holds, byETag := Holds{}, map[string]Hold{}
 	for _, o := range objects {
 		target := strings.TrimPrefix(o.key, holdPrefix)
 		if target == "" || strings.Contains(target, ".") { // the release d77c805 repeated the end in the name of a second object
 			continue
 		}
-		until, cached := known[o.etag]
+		hold, cached := known[o.etag]
 		if !cached {
-			hold, _, err := read[Hold](ctx, s, o.key)
+			hold, _, err = read[Hold](ctx, s, o.key)
 			if err != nil && !isVacant(err) {
 				return nil, err
 			}
-			until = hold.Until
 		}
-		ends[o.etag] = until
-		holds[target] = Hold{Since: o.written, Until: until}
+		byETag[o.etag] = hold
+		hold.Since = o.written
+		holds[target] = hold
 	}
 	s.holds.mu.Lock()
 	defer s.holds.mu.Unlock()
-	s.holds.ends = ends
+	s.holds.byETag = byETag
 	return holds, nil
 }
 
@@ -95,12 +106,14 @@ func (s *Store) Holds(ctx context.Context) (Holds, error) {
 	return holds, err
 }
 
-// Hold puts a hold on an instance, or on All, in place of any that it has. With a zero until, it lasts until it is released.
-func (s *Store) Hold(ctx context.Context, target string, until time.Time) error {
+// Hold puts a hold on an instance, or on All, in place of any that it has.
+func (s *Store) Hold(ctx context.Context, target string, hold Hold) error {
+	hold.Since = time.Now().UTC()
+	hold.Until = hold.Until.UTC()
 	body := struct {
 		Version int `json:"version"`
 		Hold
-	}{holdVersion, Hold{Since: time.Now().UTC(), Until: until.UTC()}}
+	}{holdVersion, hold}
 	if _, err := put(ctx, s, holdPrefix+target, body, always); err != nil {
 		return err
 	}

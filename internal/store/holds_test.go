@@ -25,7 +25,7 @@ func TestAHoldTakesThePlaceOfTheLast(t *testing.T) {
 	s, c := newStore(t)
 	now := time.Now().UTC().Truncate(time.Second)
 	for _, until := range []time.Time{now.Add(2 * time.Hour), now.Add(time.Hour), {}, now.Add(-time.Second), now.Add(time.Hour)} {
-		require.NoError(t, s.Hold(t.Context(), instance, until))
+		require.NoError(t, s.Hold(t.Context(), instance, store.Hold{Until: until}))
 
 		hold, held := holdsOf(t, s)[instance]
 		if assert.Equal(t, until.IsZero() || until.After(now), held, until); held {
@@ -43,7 +43,7 @@ func TestTheSecondObjectOfAnEarlierReleasesHoldNeitherHoldsNorEndsAHold(t *testi
 	c.PutObject("holds/all.until-99990101T000000Z", []byte(`{"version":1,"until":"9999-01-01T00:00:00Z"}`))
 	assert.Empty(t, holdsOf(t, s))
 
-	require.NoError(t, s.Hold(t.Context(), store.All, time.Time{}))
+	require.NoError(t, s.Hold(t.Context(), store.All, store.Hold{}))
 
 	assert.True(t, holdsOf(t, s).Covers(instance))
 	assert.Zero(t, holdsOf(t, s)[store.All].Until)
@@ -85,9 +85,9 @@ func TestAHoldIsReadOnceAndIsUnknownUntilThen(t *testing.T) {
 
 func TestHoldsThatEndedLongAgoAreTidiedAway(t *testing.T) {
 	s, c := newStore(t)
-	require.NoError(t, s.Hold(t.Context(), "i-old", time.Now().Add(-25*time.Hour)))
-	require.NoError(t, s.Hold(t.Context(), "i-endless", time.Time{}))
-	require.NoError(t, s.Hold(t.Context(), instance, time.Time{}))
+	require.NoError(t, s.Hold(t.Context(), "i-old", store.Hold{Until: time.Now().Add(-25 * time.Hour)}))
+	require.NoError(t, s.Hold(t.Context(), "i-endless", store.Hold{}))
+	require.NoError(t, s.Hold(t.Context(), instance, store.Hold{}))
 
 	assert.ElementsMatch(t, []string{"holds/i-endless", "holds/" + instance}, slices.Collect(maps.Keys(c.Objects("holds/"))))
 }

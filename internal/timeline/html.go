@@ -63,7 +63,8 @@ func (t Timeline) WriteHTML(w io.Writer) error {
 
 func (t Timeline) addLegend(p *page) {
 	p.add(`<p class="legend dim"><span><i></i>cordon, complete</span> `)
-	for _, name := range []report.Name{report.PreDrain, report.Drain, report.Volumes, report.Balancers, report.PreTerminate, report.Purge} {
+	names := []report.Name{report.PreDrain, report.Drain, report.Volumes, report.Balancers, report.PreTerminate, report.Purge, waitBar, holdBar}
+	for _, name := range names {
 		if t.has(name) {
 			p.add(`<span><i data-step="%s"></i>%s</span> `, string(name), string(name))
 		}
@@ -89,7 +90,7 @@ func (t Timeline) addDeparture(p *page, d Departure) {
 		t.addBar(p, bar)
 	}
 	p.add(`</span><span class="took">%s</span><span>%s`, d.Took(), d.State())
-	if trouble := d.Trouble(); trouble != "" {
+	if trouble := d.Incident(); trouble != "" {
 		p.add(` <span class="bad">%s</span>`, trouble)
 	}
 	p.add("</span></summary>\n<p class=\"dim\">%s</p>\n", d.whereabouts())

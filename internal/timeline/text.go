@@ -19,7 +19,7 @@ var marks = []struct {
 	step   report.Name
 	letter rune
 }{
-	{report.Cordon, 'c'}, {report.Balancers, 'b'}, {report.PreDrain, 'g'}, {report.PreTerminate, 't'},
+	{waitBar, 'w'}, {holdBar, 'h'}, {report.Cordon, 'c'}, {report.Balancers, 'b'}, {report.PreDrain, 'g'}, {report.PreTerminate, 't'},
 	{report.Volumes, 'v'}, {report.Drain, 'd'}, {report.Purge, 'p'},
 }
 
@@ -78,7 +78,7 @@ func (t Timeline) departureRows(columns int) (rows [][]string, notes []string) {
 				}
 			}
 		}
-		rows = append(rows, []string{d.Instance, string(track), d.Took(), d.State(), cmp.Or(d.Trouble(), "-")})
+		rows = append(rows, []string{d.Instance, string(track), d.Took(), d.State(), cmp.Or(d.Incident(), "-")})
 	}
 	var legend []string
 	for _, mark := range marks {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -20,8 +21,10 @@ func (s Span) Took() string {
 	if s.From.IsZero() {
 		return "-"
 	}
-	return Duration(s.To.Sub(s.From))
+	return precise(s.length())
 }
+
+func (s Span) length() time.Duration { return s.To.Sub(s.From) }
 
 func (s Span) join(other Span) Span {
 	if s.From.IsZero() {
@@ -30,7 +33,7 @@ func (s Span) join(other Span) Span {
 	if !other.From.IsZero() && other.From.Before(s.From) {
 		s.From = other.From
 	}
-	s.To = later(s.To, other.To)
+	s.To = change.Latest(s.To, other.To)
 	return s
 }
 
@@ -39,15 +42,8 @@ func (s Span) place(t time.Time) float64 {
 	return min(1, max(0, float64(t.Sub(s.From))/float64(max(1, s.To.Sub(s.From)))))
 }
 
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-// Duration rounds d to what a reader cares for.
-func Duration(d time.Duration) string {
+// precise rounds d to what a reader cares for.
+func precise(d time.Duration) string {
 	switch {
 	case d < time.Second:
 		return d.Round(time.Millisecond).String()
@@ -72,10 +68,11 @@ type Departure struct {
 	Bars []Bar
 }
 
-// Bar is a step and the time that it covers.
+// Bar is a step or a wait, and the time that it covers.
 type Bar struct {
 	report.Step
 	Span
+	wait report.Wait
 }
 
 // New lays reports out. Steps that still run reach to now, or if that is zero, to the last time in their report.
@@ -99,14 +96,21 @@ func Of(r report.Report, now time.Time) Departure {
 		now = time.Time{}
 	}
 	for _, s := range r.Steps {
-		now = later(now, later(s.Started, s.Ended))
+		now = change.Latest(now, s.Started, s.Ended)
 	}
 	for _, s := range r.Steps {
 		bar := Bar{Step: s}
 		if from := cmp.Or(s.Started, s.Ended); !from.IsZero() {
-			bar.Span = Span{from, later(from, cmp.Or(s.Ended, now))}
+			bar.Span = Span{from, change.Latest(from, cmp.Or(s.Ended, now))}
 		}
-		d.Bars, d.Span = append(d.Bars, bar), d.join(bar.Span)
+		d.Bars = append(d.Bars, bar)
+	}
+	for _, w := range r.Waits {
+		now = change.Latest(now, w.Began, w.Ended)
+	}
+	d.Bars = append(d.Bars, waitBars(r.Waits, now)...)
+	for _, bar := range d.Bars {
+		d.Span = d.join(bar.Span)
 	}
 	return d
 }
@@ -142,11 +146,12 @@ func (t Timeline) Summary() string {
 	}
 	when := fmt.Sprintf("%s from %s UTC", t.Took(), t.From.UTC().Format(time.DateTime))
 	if d := t.Departures[0]; len(t.Departures) == 1 {
-		return strings.TrimSuffix(fmt.Sprintf("%s: %s; %s", when, d.State(), d.Trouble()), "; ") + "."
+		return strings.TrimSuffix(fmt.Sprintf("%s: %s; %s", when, d.State(), d.Incident()), "; ") + "."
 	}
 	states, troubled := map[string]int{}, 0
 	for _, d := range t.Departures {
-		if states[d.State()]++; d.Trouble() != "" {
+		states[d.State()]++
+		if d.Incident() != "" {
 			troubled++
 		}
 	}
@@ -217,7 +222,7 @@ func (b Bar) Notes() (notes []string) {
 	for _, balancer := range b.Balancers {
 		note := fmt.Sprintf("%s: %s", BalancerName(balancer), balancer.State)
 		if !balancer.Deregistered.IsZero() && balancer.Drained.After(balancer.Deregistered) {
-			note += " in " + Duration(balancer.Drained.Sub(balancer.Deregistered))
+			note += " in " + precise(balancer.Drained.Sub(balancer.Deregistered))
 		}
 		notes = append(notes, note)
 	}

@@ -1,0 +1,89 @@
+package departure
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/offramp/offramp/internal/drain"
+	"github.com/offramp/offramp/internal/hook"
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
+)
+
+// This file names the pods that were still running when somebody else completed the hook, or it timed out.
+// Only the next heartbeat shows that the action has closed, and by then the pods may have gone with their instance.
+
+// lostPods returns the pods that have gone since the last heartbeat without having been stopped in good order:
+// those of a dead instance, and blocked ones that have vanished. state is the drain's new state.
+func (d *Departure) lostPods(r *record.Record, state record.Drain, lastHeartbeat time.Time) []record.LostPod {
+	lost := lostSince(r.Lost, lastHeartbeat)
+	for uid, pod := range r.Drain.Pods {
+		if _, remains := state.Pods[uid]; remains || !d.trigger.hasAction {
+			continue
+		}
+		isBlocked := func(p report.Pod) bool { return p.UID == uid && !p.Completing }
+		before := r.Report.Step(report.Drain).Pods
+		vanished := pod.Stopping.IsZero() && pod.Request == "" && before != nil && slices.ContainsFunc(before.Blocked, isBlocked)
+		if vanished || r.Instance.Dead {
+			lost = append(lost, record.LostPod{Name: pod.Name, Workload: pod.WorkloadName(), At: time.Now().UTC()})
+		}
+	}
+	return lost
+}
+
+func lostSince(lost []record.LostPod, since time.Time) []record.LostPod {
+	return slices.DeleteFunc(slices.Clone(lost), func(p record.LostPod) bool { return p.At.Before(since) })
+}
+
+// lastHeartbeat is when the action was last known to be open.
+func (d *Departure) lastHeartbeat() time.Time {
+	if !d.trigger.hasAction {
+		return time.Time{}
+	}
+	return d.options.KeepAlive.Last()
+}
+
+// reportKilledPods adds harm for each workload that had pods on the instance when the action closed.
+func (d *Departure) reportKilledPods(ctx context.Context) {
+	s := d.snapshot()
+	killed := map[string][]string{}
+	add := func(workload, pod string) {
+		_, name, _ := strings.Cut(pod, "/")
+		killed[workload] = append(killed[workload], name)
+	}
+	for _, pod := range lostSince(s.Lost, d.lastHeartbeat()) {
+		add(pod.Workload, pod.Name)
+	}
+	for _, pod := range s.RunningPods() {
+		add(pod.WorkloadName(), pod.Name)
+	}
+	if s.Drain.Listed.IsZero() && s.podCache != nil {
+		for _, pod := range s.podCache.View().Items {
+			if pod.Stays == "" {
+				add(drain.Forecast{Pod: pod}.WorkloadName(), pod.String())
+			}
+		}
+	}
+	if len(killed) == 0 || d.keepsRunning(ctx, s.Action) {
+		return
+	}
+	for _, workload := range slices.Sorted(maps.Keys(killed)) {
+		reason := "was cut off: the hook was closed while " + report.List(killed[workload]) + " still ran"
+		d.addHarm(report.Harm{Workload: workload, Cause: report.Killed, Reason: reason, Began: time.Now().UTC()})
+	}
+}
+
+// keepsRunning reports whether Auto Scaling is known to have retained the instance, or to have put it back in service as it was.
+func (d *Departure) keepsRunning(ctx context.Context, action hook.Action) bool {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	group, err := d.shared.Groups.Get(ctx, action.Group)
+	if err != nil || group == nil {
+		return false
+	}
+	state := group.States[action.Instance]
+	return strings.HasSuffix(state, "Retained") || state == hook.InService && !action.Returns
+}

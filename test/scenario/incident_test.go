@@ -1,0 +1,113 @@
+package scenario
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/offramp/offramp/internal/record"
+	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/timeline"
+)
+
+// drawn is the text of `offramp report`.
+func (s *stage) drawn(r report.Report) string {
+	var text strings.Builder
+	require.NoError(s.t, timeline.New([]report.Report{r}, time.Time{}).WriteText(&text, 0))
+	return text.String()
+}
+
+// archivedReport returns the report that history/ has of the node.
+func (s *stage) archivedReport(n *sandbox.Node) report.Report {
+	for key, body := range s.Cloud.Objects("history/") {
+		if strings.Contains(key, n.Instance) {
+			var r record.Record
+			require.NoError(s.t, json.Unmarshal(body, &r))
+			return r.Report
+		}
+	}
+	require.FailNow(s.t, "the departure is not in the history")
+	return report.Report{}
+}
+
+func TestTheReportRemembersABlockAndAHold(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.blocked(second)
+		node.AddPods(sandbox.Pod{Name: "web"}, sandbox.Pod{Name: "encoder", Grace: 10 * minute, Stop: 330 * second})
+		s.drainTimeout(20 * minute)
+		s.after(10*minute, func() { s.Cloud.PutObject("holds/"+node.Instance, []byte(`{"by":"ann","reason":"INC-7"}`)) })
+		s.after(20*minute+30*second, func() { s.Cloud.PutObject("holds/"+node.Instance, []byte(`{"by":"bob"}`)) })
+		s.after(41*minute, func() { s.release(node.Instance) })
+
+		s.depart(node)
+
+		text := s.drawn(s.archivedReport(node))
+		assert.Regexp(t, `(59m|1h[01]m)\S* +blocked +shop/db .*PodDisruptionBudget`, text)
+		assert.Regexp(t, ` (9|10|11)m\S* +held +by ann: INC-7\n`, text)
+		assert.Regexp(t, ` (19|20|21)m\S* +held +by bob\n`, text)
+		assert.Regexp(t, ` [4-6]m\S* +stopping +shop/encoder`, text)
+		assert.Equal(t, 1, strings.Count(text, " blocked  "), "a hand-over has split the block")
+		assert.NotContains(t, text, "shop/web")
+	})
+}
+
+func TestTheReportRemembersAWaitForADrainSlot(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.set("MAX_DRAINS=1")
+		first, next := s.AddNode(), s.AddNode()
+		first.AddPods(sandbox.Pod{Name: "a", Grace: 10 * minute, Stop: 330 * second})
+		next.AddPods(sandbox.Pod{Name: "b", Grace: 10 * minute, Stop: 330 * second})
+
+		reports := s.departAll(first, next)
+
+		text := s.drawn(reports[0]) + s.drawn(reports[1])
+		assert.Equal(t, 1, strings.Count(text, "MAX_DRAINS"), text)
+		assert.Equal(t, 2, strings.Count(text, "UTC: CONTINUE.\n"), "a healthy wait is no trouble")
+	})
+}
+
+func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
+	const harm = "[shop/db was cut off: the hook was closed while db still ran]"
+	for name, tc := range map[string]struct {
+		result, want      string
+		atGate, collected bool
+	}{
+		"completed":                  {result: "CONTINUE", want: harm},
+		"before the drain":           {result: "CONTINUE", want: harm, atGate: true},
+		"the pod goes with its Node": {result: "CONTINUE", want: harm, collected: true},
+		"the instance is retained":   {result: "ABANDON", want: "[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.Cloud.PutGroup(retaining())
+				node := s.blocked(minute)
+				if tc.atGate {
+					gated := node.Get()
+					metav1.SetMetaDataAnnotation(&gated.ObjectMeta, "pre-drain.offramp/backup", "")
+					_, err := s.Core.Nodes().Update(t.Context(), gated, metav1.UpdateOptions{})
+					require.NoError(t, err)
+				}
+				s.after(200*second, func() {
+					s.Cloud.CloseAction(node.Instance, sandbox.Hook, tc.result)
+					if tc.collected {
+						_ = s.Core.Pods(s.Namespace).Delete(t.Context(), "db", *metav1.NewDeleteOptions(0))
+					}
+				})
+
+				s.send(node.ScaleIn())
+				s.tickFor(10 * minute)
+
+				r := s.archivedReport(node)
+				assert.Equal(t, report.Closed, r.Result)
+				assert.Equal(t, tc.want, fmt.Sprint(r.Harm))
+			})
+		})
+	}
+}
