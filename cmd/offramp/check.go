@@ -29,7 +29,8 @@ with its fix. It exits 3 if anything failed, and 0 if there are only warnings.`,
 				return err
 			}
 			if d.function == "" {
-				_ = printText(cmd.ErrOrStderr(), "CLUSTER_NAME is set, so this tests your own credentials and network. Give --stack to test the function's.")
+				const note = "CLUSTER_NAME is set, so this tests your own credentials and network. Give --stack to test the function's."
+				_ = printText(cmd.ErrOrStderr(), note)
 			}
 			response, err := d.ask(cmd.Context(), event.Request{Command: event.Check})
 			if err != nil {

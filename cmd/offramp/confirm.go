@@ -14,7 +14,7 @@ func confirm(cmd *cobra.Command, question string) error {
 	fmt.Fprintf(cmd.ErrOrStderr(), "\n%s [y/N] ", question)
 	answers := make(chan string, 1)
 	go func() { // a read can't be interrupted
-		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no input is no yes
+		line, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // the end of the input counts as no
 		answers <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {

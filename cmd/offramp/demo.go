@@ -23,7 +23,8 @@ func newDemo(g *globals) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			out := cmd.OutOrStdout()
-			if asJSON = asJSON || g.json(); asJSON {
+			asJSON = asJSON || g.json()
+			if asJSON {
 				out = cmd.ErrOrStderr()
 			}
 			dir, err := ownDirectory()

@@ -30,7 +30,7 @@ type deployment struct {
 	function string
 	environ  []string
 	settings config.Settings
-	// flags lead another command to the same deployment.
+	// flags are those that a suggested command needs in order to reach the same deployment.
 	flags string
 }
 
@@ -52,7 +52,8 @@ func (g *globals) deployment(ctx context.Context) (deployment, error) {
 func (g *globals) deploymentOf(ctx context.Context, cfg aws.Config, stack string) (d deployment, err error) {
 	d = deployment{aws: cfg.Copy(), function: g.function, environ: os.Environ(), flags: g.flagsFor(stack)}
 	if region, name, ok := strings.Cut(stack, "/"); ok && !arn.IsARN(stack) {
-		d.aws.Region, stack = region, name
+		d.aws.Region = region
+		stack = name
 	}
 	switch {
 	case d.aws.Region == "":
@@ -68,7 +69,7 @@ func (g *globals) deploymentOf(ctx context.Context, cfg aws.Config, stack string
 	return d, err
 }
 
-// readStack takes the function of that name where there is no stack to be read, as when Terraform has deployed it.
+// readStack reads the stack's function. If there is no such stack, as with Terraform, it reads the function of that name.
 func (d *deployment) readStack(ctx context.Context, stack string) (err error) {
 	if d.function, err = functionOf(ctx, d.aws, stack); err == nil {
 		return d.readFunction(ctx)
@@ -81,7 +82,8 @@ func (d *deployment) readStack(ctx context.Context, stack string) (err error) {
 	case functionErr == nil:
 		return nil
 	case awserr.Is(functionErr, "ResourceNotFoundException") && !awserr.Denied(err):
-		return fmt.Errorf("reading the stack %s: %s has neither a stack nor a function of that name (see --stack and --region)", stack, d.aws.Region)
+		return fmt.Errorf("reading the stack %s: %s has neither a stack nor a function of that name (see --stack and --region)",
+			stack, d.aws.Region)
 	default:
 		return errors.Join(err, functionErr)
 	}
@@ -92,7 +94,8 @@ func (d *deployment) readFunction(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("reading the settings of the function %s: %w", d.function, err)
 	}
-	if d.environ = nil; out.Environment != nil {
+	d.environ = nil
+	if out.Environment != nil {
 		for name, value := range out.Environment.Variables {
 			d.environ = append(d.environ, name+"="+value)
 		}
@@ -141,7 +144,7 @@ func (d deployment) invoke(ctx context.Context, payload []byte) (response handle
 	}
 	if out.FunctionError != nil {
 		var failure struct{ ErrorMessage string }
-		_ = json.Unmarshal(out.Payload, &failure) // the payload itself will do otherwise
+		_ = json.Unmarshal(out.Payload, &failure) // if it is not JSON, the payload itself is the message
 		return response, errors.New(cmp.Or(failure.ErrorMessage, string(out.Payload)))
 	}
 	return response, json.Unmarshal(out.Payload, &response)

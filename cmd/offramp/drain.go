@@ -31,7 +31,8 @@ func newDrain(g *globals) *cobra.Command {
 			if kubeconfig != "" {
 				d.environ = append(d.environ, "KUBECONFIG="+kubeconfig, "KUBECONFIG_SECRET=")
 			}
-			h, err := handler.New(cmd.Context(), handler.Options{Environ: d.environ, AWS: &d.aws, Local: true, Log: slog.New(newProgress(cmd.ErrOrStderr()))})
+			log := slog.New(newProgress(cmd.ErrOrStderr()))
+			h, err := handler.New(cmd.Context(), handler.Options{Environ: d.environ, AWS: &d.aws, Local: true, Log: log})
 			if err != nil {
 				return err
 			}
@@ -44,15 +45,21 @@ func newDrain(g *globals) *cobra.Command {
 			case undo:
 				return undoDrain(cmd, g, o, d.heading(), instance)
 			case dryRun:
-				return planDrain(cmd, g, o, d.heading(), instance, options)
+				plan, err := o.PlanDrain(cmd.Context(), instance, options)
+				if err != nil {
+					return err
+				}
+				return g.showPlan(cmd.OutOrStdout(), d.heading(), plan)
 			}
 			return runDrain(cmd, g, o, instance, options)
 		},
 	}
 	cmd.Flags().BoolVar(&undo, "undo", false, "take offramp's cordon, taint and label off again")
-	cmd.Flags().BoolVar(&options.Terminating, "terminating", false, "the instance will be destroyed: treat blocked pods as a hook would, and pause its BIRD before the purge")
+	cmd.Flags().BoolVar(&options.Terminating, "terminating", false,
+		"the instance will be destroyed: treat blocked pods as a hook would, and pause its BIRD before the purge")
 	cmd.Flags().BoolVar(&options.Force, "force", false, "delete the pods that are still blocked when their time is up")
-	cmd.Flags().Func("timeout", "the `duration` that each pod gets, unless it asks for another (default: DRAIN_TIMEOUT, the group's tag, or 15m)", func(value string) (err error) {
+	const timeoutUsage = "the `duration` that each pod gets, unless it asks for another (default: DRAIN_TIMEOUT, the group's tag, or 15m)"
+	cmd.Flags().Func("timeout", timeoutUsage, func(value string) (err error) {
 		options.Timeout, err = config.ParseTimeout(value)
 		return err
 	})
@@ -62,17 +69,6 @@ func newDrain(g *globals) *cobra.Command {
 		cmd.MarkFlagsMutuallyExclusive("undo", flag)
 	}
 	return cmd
-}
-
-func planDrain(cmd *cobra.Command, g *globals, o operator.Operator, heading, instance string, options operator.DrainOptions) error {
-	switch plan, err := o.PlanDrain(cmd.Context(), instance, options); {
-	case err != nil:
-		return err
-	case g.json():
-		return printJSON(cmd.OutOrStdout(), plan)
-	default:
-		return printPlan(cmd.OutOrStdout(), heading, plan)
-	}
 }
 
 func runDrain(cmd *cobra.Command, g *globals, o operator.Operator, instance string, options operator.DrainOptions) error {
@@ -120,6 +116,6 @@ func undoDrain(cmd *cobra.Command, g *globals, o operator.Operator, heading, ins
 	if len(removed) == 0 {
 		return printText(cmd.OutOrStdout(), fmt.Sprintf("%s: %s has no mark of offramp's, so nothing was changed.", heading, instance))
 	}
-	return printText(cmd.OutOrStdout(), fmt.Sprintf("%s: took off %s: %s. Controllers register it with their load balancers again; register it with any other yourself.",
-		heading, instance, strings.Join(removed, ", ")))
+	const next = "Controllers register it with their load balancers again; register it with any other yourself."
+	return printText(cmd.OutOrStdout(), fmt.Sprintf("%s: took off %s: %s. %s", heading, instance, strings.Join(removed, ", "), next))
 }

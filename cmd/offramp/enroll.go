@@ -25,7 +25,7 @@ type enrollOptions struct {
 type enrollment struct {
 	DryRun bool          `json:"dry_run"`
 	Groups []groupResult `json:"groups"`
-	// Declarations has the hooks that are for an owner to make, in its form.
+	// Declarations has the hooks that Terraform or Cluster API has to create, each in that tool's form.
 	Declarations map[enroll.Owner]string `json:"declarations,omitempty"`
 }
 
@@ -71,11 +71,13 @@ Node can take pods. The function needs a LAUNCH_HOOK_NAME for that.`,
 		o.print, err = enroll.ParseOwner(value)
 		return err
 	})
-	flags.Func("heartbeat-timeout", "the hook's heartbeat timeout, a `duration` (default 300s, or the hook's own if that is safe)", func(value string) (err error) {
+	const timeoutUsage = "the hook's heartbeat timeout, a `duration` (default 300s, or the hook's own if that is safe)"
+	flags.Func("heartbeat-timeout", timeoutUsage, func(value string) (err error) {
 		o.Timeout, err = enroll.ParseTimeout(value)
 		return err
 	})
-	_ = cmd.RegisterFlagCompletionFunc("print", cobra.FixedCompletions([]string{string(enroll.Terraform), string(enroll.ClusterAPI)}, cobra.ShellCompDirectiveNoFileComp))
+	forms := []string{string(enroll.Terraform), string(enroll.ClusterAPI)}
+	_ = cmd.RegisterFlagCompletionFunc("print", cobra.FixedCompletions(forms, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -85,7 +87,8 @@ func (o enrollOptions) run(cmd *cobra.Command, g *globals, names []string) error
 	if err != nil {
 		return err
 	}
-	o.API, o.Settings = autoscaling.NewFromConfig(d.aws), d.settings
+	o.API = autoscaling.NewFromConfig(d.aws)
+	o.Settings = d.settings
 	groups, err := o.groups(ctx, d, names)
 	if err != nil {
 		return err
@@ -128,7 +131,8 @@ func (o enrollOptions) run(cmd *cobra.Command, g *globals, names []string) error
 	default:
 		err = errors.Join(printText(out, d.heading()), e.print(out))
 	}
-	if err = errors.Join(append(failures, err)...); err == nil && slices.ContainsFunc(e.Groups, func(r groupResult) bool { return r.Outcome == enroll.LeftToOwner }) {
+	err = errors.Join(append(failures, err)...)
+	if err == nil && slices.ContainsFunc(e.Groups, func(r groupResult) bool { return r.Outcome == enroll.LeftToOwner }) {
 		return exitError{errors.New("some groups were left to their owners: make the change in those tools' files"), exitFindings}
 	}
 	return err

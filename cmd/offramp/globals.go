@@ -26,7 +26,8 @@ func (g *globals) register(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&g.profile, "profile", "", "the AWS profile to use")
 	flags.StringVar(&g.region, "region", "", "the AWS region to use")
-	flags.StringSliceVar(&g.stacks, "stack", nil, "the `[REGION/]NAME` of the function's stack, or of the function if it has none (default $OFFRAMP_STACK, or "+defaultStack+")")
+	flags.StringSliceVar(&g.stacks, "stack", nil,
+		"the `[REGION/]NAME` of the function's stack, or of the function if it has none (default $OFFRAMP_STACK, or "+defaultStack+")")
 	flags.StringVar(&g.function, "function", "", "the function's name, so that no stack is looked for")
 	flags.StringVar(&g.envFile, "env-vars", "", "a JSON `file` of settings, as sam local invoke takes (default $OFFRAMP_ENV_VARS)")
 	flags.VarP(&g.output, "output", "o", "the format of the output (default text)")
@@ -73,10 +74,15 @@ func (g *globals) flagsFor(stack string) (flags string) {
 	if len(g.stacks) == 0 && len(g.stackNames()) == 1 {
 		stack = ""
 	}
-	for _, flag := range [][2]string{{"env-vars", g.envFile}, {"profile", g.profile}, {"region", g.region}, {"function", g.function}, {"stack", stack}} {
-		if flag[1] != "" {
-			flags += " --" + flag[0] + " " + shellWord(flag[1])
+	add := func(name, value string) {
+		if value != "" {
+			flags += " --" + name + " " + shellWord(value)
 		}
 	}
+	add("env-vars", g.envFile)
+	add("profile", g.profile)
+	add("region", g.region)
+	add("function", g.function)
+	add("stack", stack)
 	return flags
 }

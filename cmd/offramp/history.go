@@ -45,8 +45,8 @@ func newHistory(g *globals) *cobra.Command {
 				return printJSON(out, departures{d.settings.ClusterName, reportsOf(p.records), p.plans})
 			}
 			if n := len(p.records) + len(p.plans); n > 0 {
-				return errors.Join(printText(out, fmt.Sprintf("%s: %s%s in the last %s.", d.heading(), report.Count(n, "departure"), which, &since)),
-					printDepartures(out, p.records), printPlans(out, p.plans))
+				summary := fmt.Sprintf("%s: %s%s in the last %s.", d.heading(), report.Count(n, "departure"), which, &since)
+				return errors.Join(printText(out, summary), printDepartures(out, p.records), printPlans(out, p.plans))
 			}
 			return printText(out, fmt.Sprintf("%s: no departure%s began and ended in the last %s.", d.heading(), which, &since))
 		},
@@ -60,18 +60,17 @@ func hadTrouble(r report.Report) bool {
 	return timeline.Of(r, time.Time{}).Trouble() != "" || r.Result == report.Abandon || r.Result == report.Closed
 }
 
+func orDash(cell string) string { return cmp.Or(cell, "-") }
+
 func printDepartures(w io.Writer, records []record.Record) error {
-	if len(records) == 0 {
-		return nil
-	}
 	const node, group, took = 2, 3, 4
 	rows := [][]string{{"BEGAN (UTC)", "INSTANCE", "NODE", "GROUP", "TOOK", "RESULT", "TROUBLE"}}
 	for _, r := range records {
 		d := timeline.Of(r.Report, time.Time{})
-		rows = append(rows, []string{r.Admitted.UTC().Format(time.DateTime), d.Instance, cmp.Or(d.Node, "-"), cmp.Or(d.Group, "-"), d.Took(), d.State(), cmp.Or(d.Incident(), "-")})
+		began := r.Admitted.UTC().Format(time.DateTime)
+		rows = append(rows, []string{began, d.Instance, orDash(d.Node), orDash(d.Group), d.Took(), d.State(), orDash(d.Incident())})
 	}
-	fmt.Fprintln(w)
-	return printTable(w, rows, group, node, took)
+	return printSection(w, rows, group, node, took)
 }
 
 func printPlans(w io.Writer, plans []store.StoredPlan) error {
@@ -81,7 +80,8 @@ func printPlans(w io.Writer, plans []store.StoredPlan) error {
 	const node = 2
 	rows := [][]string{{"PLANNED (UTC)", "INSTANCE", "NODE", "ESTIMATE", "TROUBLE"}}
 	for _, p := range plans {
-		rows = append(rows, []string{p.Planned.Format(time.DateTime), p.Instance, cmp.Or(p.Node, "-"), seconds(p.EstimateSeconds), cmp.Or(foreseenTrouble(p.Plan), "-")})
+		planned := p.Planned.Format(time.DateTime)
+		rows = append(rows, []string{planned, p.Instance, orDash(p.Node), seconds(p.EstimateSeconds), orDash(foreseenTrouble(p.Plan))})
 	}
 	fmt.Fprintln(w)
 	return errors.Join(printText(w, "Under MODE=observe these were planned, and left undrained:"), printTable(w, rows, node))
@@ -90,7 +90,8 @@ func printPlans(w io.Writer, plans []store.StoredPlan) error {
 // foreseenTrouble says in a few words what would have gone wrong, if anything.
 func foreseenTrouble(p report.Plan) string {
 	var trouble []string
-	if blocking := slices.DeleteFunc(slices.Clone(p.Pods), func(pod report.PlannedPod) bool { return pod.Fate != report.Blocks }); len(blocking) > 0 {
+	blocking := slices.DeleteFunc(slices.Clone(p.Pods), func(pod report.PlannedPod) bool { return pod.Fate != report.Blocks })
+	if len(blocking) > 0 {
 		trouble = append(trouble, report.Count(len(blocking), "pod")+" would block")
 	}
 	for _, harm := range p.Harm {

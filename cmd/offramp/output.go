@@ -39,7 +39,7 @@ func printJSON[T any](w io.Writer, value T) error {
 	return err
 }
 
-// width is that of the terminal. Other output is not wrapped, so that grep finds whole lines, unless COLUMNS asks for it.
+// width returns the terminal's width. Other output is wrapped only if COLUMNS is set, so that grep finds whole lines.
 func width(w io.Writer) int {
 	if columns, _ := screenSize(w); columns > 0 {
 		return columns
@@ -76,6 +76,23 @@ func printTable(w io.Writer, rows [][]string, optional ...int) error {
 	return printLines(w, text.Table(rows, width(w), optional...))
 }
 
+// printSection prints an empty line and a table, unless the table has only its header.
+func printSection(w io.Writer, rows [][]string, optional ...int) error {
+	if len(rows) < 2 {
+		return nil
+	}
+	fmt.Fprintln(w)
+	return printTable(w, rows, optional...)
+}
+
+// printWarnings prints each warning after an empty line.
+func printWarnings(w io.Writer, warnings ...string) {
+	for _, warning := range warnings {
+		fmt.Fprintln(w)
+		warn(w, warning)
+	}
+}
+
 func warn(w io.Writer, message string) {
 	const label = "Warning:"
 	lines := text.Wrap(label+" ", message, "  ", width(w))
@@ -83,7 +100,8 @@ func warn(w io.Writer, message string) {
 	_ = printLines(w, lines)
 }
 
-// commandLines puts a command after the words that introduce it, or below them if it doesn't fit. It is never broken, so that it can be copied.
+// commandLines puts a command after the words that introduce it, or below them if it doesn't fit.
+// The command is never broken, so that it can be copied.
 func commandLines(prefix, words, command, indent string, width int) []string {
 	if whole := text.Wrap(prefix, words+" "+command, indent, width); len(whole) == 1 {
 		return whole

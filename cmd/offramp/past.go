@@ -54,7 +54,7 @@ type past struct {
 	plans   []store.StoredPlan
 }
 
-// readPast reads only an instance's own objects, which their names tell. For a Node it has to read all.
+// readPast reads the history and the plans. Their keys name the instance, so for an instance id it reads only those objects.
 func readPast(cmd *cobra.Command, d deployment, bucket *store.Store, since lookback, args []string) (p past, err error) {
 	instance := strings.ToLower(strings.TrimSpace(strings.Join(args, "")))
 	if !hook.InstanceID.MatchString(instance) {

@@ -35,24 +35,21 @@ func newPlan(g *globals) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if len(args) == 0 {
-				switch plan, err := d.planGroup(ctx, group, refresh.Options{All: true, Batch: refresh.DefaultBatch}); {
-				case err != nil:
+			if len(args) == 1 {
+				plan, err := d.planInstance(ctx, args[0])
+				if err != nil {
 					return err
-				case g.json():
-					return errors.Join(printJSON(out, plan), stallError(plan))
-				default:
-					return errors.Join(printGroupPlan(out, d.heading(), plan), stallError(plan))
 				}
+				return g.showPlan(out, d.heading(), plan)
 			}
-			switch plan, err := d.planInstance(ctx, args[0]); {
-			case err != nil:
+			plan, err := d.planGroup(ctx, group, refresh.Options{All: true, Batch: refresh.DefaultBatch})
+			if err != nil {
 				return err
-			case g.json():
-				return printJSON(out, plan)
-			default:
-				return printPlan(out, d.heading(), plan)
 			}
+			if g.json() {
+				return errors.Join(printJSON(out, plan), stallError(plan))
+			}
+			return errors.Join(printGroupPlan(out, d.heading(), plan), stallError(plan))
 		},
 	}
 	cmd.Flags().StringVar(&group, "group", "", "tell what replacing every node of this Auto Scaling `group` would do")
@@ -67,12 +64,17 @@ func (d deployment) planInstance(ctx context.Context, target string) (report.Pla
 	return response.Plans[0], nil
 }
 
-func printPlan(w io.Writer, heading string, p report.Plan) error {
-	if err := printText(w, fmt.Sprintf("%s: %s (%s) would leave in up to about %s, in %s order.",
-		heading, p.Instance, cmp.Or(p.Node, "no Node"), seconds(p.EstimateSeconds), p.Order)); err != nil {
-		return err
+func (g *globals) showPlan(w io.Writer, heading string, p report.Plan) error {
+	if g.json() {
+		return printJSON(w, p)
 	}
-	steps, pods, balancers := [][]string{{"STEP", "WOULD"}}, [][]string{{"POD", "FATE", "WHY"}}, [][]string{{"BALANCER", "SERVICE", "DELAY", "LEFT"}}
+	return printPlan(w, heading, p)
+}
+
+func printPlan(w io.Writer, heading string, p report.Plan) error {
+	summary := fmt.Sprintf("%s: %s (%s) would leave in up to about %s, in %s order.",
+		heading, p.Instance, cmp.Or(p.Node, "no Node"), seconds(p.EstimateSeconds), p.Order)
+	steps := [][]string{{"STEP", "WOULD"}}
 	for _, s := range p.Steps {
 		would := "run"
 		if s.Skip != "" {
@@ -80,29 +82,20 @@ func printPlan(w io.Writer, heading string, p report.Plan) error {
 		}
 		steps = append(steps, []string{string(s.Name), would})
 	}
+	pods := [][]string{{"POD", "FATE", "WHY"}}
 	for _, pod := range p.Pods {
 		pods = append(pods, []string{pod.Name, string(pod.Fate), pod.Reason})
 	}
+	balancers := [][]string{{"BALANCER", "SERVICE", "DELAY", "LEFT"}}
 	for _, b := range p.Balancers {
-		balancers = append(balancers, []string{b.Name, cmp.Or(b.Service, "-"), seconds(b.DelaySeconds), b.When})
+		balancers = append(balancers, []string{b.Name, orDash(b.Service), seconds(b.DelaySeconds), b.When})
 	}
-	for _, table := range [][][]string{steps, pods, balancers} {
-		if len(table) > 1 {
-			fmt.Fprintln(w)
-			if err := printTable(w, table); err != nil {
-				return err
-			}
-		}
-	}
+	err := errors.Join(printText(w, summary), printSection(w, steps), printSection(w, pods), printSection(w, balancers))
 	for _, harm := range p.Harm {
-		fmt.Fprintln(w)
-		warn(w, harm.String())
+		printWarnings(w, harm.String())
 	}
-	for _, warning := range p.Warnings {
-		fmt.Fprintln(w)
-		warn(w, warning)
-	}
-	return nil
+	printWarnings(w, p.Warnings...)
+	return err
 }
 
 func duration(seconds int) time.Duration { return time.Duration(seconds) * time.Second }

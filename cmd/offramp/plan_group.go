@@ -18,10 +18,10 @@ const mostMoving = 10
 
 func (d deployment) planGroup(ctx context.Context, group string, o refresh.Options) (report.GroupPlan, error) {
 	response, err := d.ask(ctx, event.Request{Command: event.PlanGroup, Target: group, OnlyOutdated: !o.All, Batch: o.Batch})
-	if err == nil && response.GroupPlan == nil {
-		err = errors.New("the function returned no plan")
+	if response.GroupPlan == nil {
+		return report.GroupPlan{}, cmp.Or(err, errors.New("the function returned no plan"))
 	}
-	return *cmp.Or(response.GroupPlan, &report.GroupPlan{}), err
+	return *response.GroupPlan, err
 }
 
 // stallError is nil unless the roll would stall.
@@ -44,17 +44,11 @@ func printGroupPlan(w io.Writer, heading string, p report.GroupPlan) error {
 			}
 		}
 	}
-	if len(rows) > 1 {
-		fmt.Fprintln(w)
-		errs = append(errs, printTable(w, rows))
-	}
+	errs = append(errs, printSection(w, rows))
 	if moving > mostMoving {
 		fmt.Fprintln(w)
 		errs = append(errs, printText(w, report.Count(moving, "workload")+" would move and stay up. -o json lists them."))
 	}
-	for _, warning := range p.Warnings {
-		fmt.Fprintln(w)
-		warn(w, warning)
-	}
+	printWarnings(w, p.Warnings...)
 	return errors.Join(errs...)
 }

@@ -45,7 +45,8 @@ func (p progress) Handle(_ context.Context, r slog.Record) error {
 	columns, line := "", r.Message
 	switch detail := cmp.Or(values["error"], values["reason"], values["result"]); {
 	case values["step"] != "":
-		columns, line = fmt.Sprintf("%-*s  %-9s  ", len(report.PreTerminate), values["step"], cmp.Or(values["status"], "started")), detail
+		columns = fmt.Sprintf("%-*s  %-9s  ", len(report.PreTerminate), values["step"], cmp.Or(values["status"], "started"))
+		line = detail
 	case detail != "":
 		line += ": " + detail
 	}

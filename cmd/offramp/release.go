@@ -90,7 +90,7 @@ func losses(r record.Record) (lines []string) {
 	}
 	for _, b := range r.Report.Step(report.Balancers).Balancers {
 		if b.State != report.Drained {
-			lines = append(lines, fmt.Sprintf("its connections from the load balancer %s, where it is still %s", timeline.BalancerName(b), b.State))
+			lines = append(lines, fmt.Sprintf("its connections from %s, where it is still %s", timeline.BalancerName(b), b.State))
 		}
 	}
 	return lines

@@ -41,7 +41,8 @@ func newReport(g *globals) *cobra.Command {
 				return o.showPlan(cmd.OutOrStdout(), g, found.Cluster, found.Plans[n-1])
 			}
 			if len(t.Departures) == 0 {
-				return fmt.Errorf("there is no departure%s in %s", ofTarget(args), cmp.Or(o.from, fmt.Sprintf("the last %s (see --since)", &o.since)))
+				where := cmp.Or(o.from, fmt.Sprintf("the last %s (see --since)", &o.since))
+				return fmt.Errorf("there is no departure%s in %s", ofTarget(args), where)
 			}
 			return o.show(cmd.OutOrStdout(), g, t)
 		},
@@ -127,7 +128,7 @@ func (o reportOptions) stored(cmd *cobra.Command, g *globals, args []string) (de
 	if err != nil {
 		return departures{}, err
 	}
-	// In this order, a record that is archived meanwhile is seen twice, and not never.
+	// The active records are read before the history, so that one that is archived meanwhile is not missed.
 	active, err := bucket.Underway(cmd.Context(), record.KindTerminate)
 	if err != nil {
 		return departures{}, err
@@ -167,7 +168,7 @@ func readDepartures(stdin io.Reader, path string) (file departures, err error) {
 }
 
 func (o reportOptions) writePage(t timeline.Timeline) error {
-	source, _ := os.Stat(o.from) // a file that is not there is the same as no other
+	source, _ := os.Stat(o.from) // SameFile is false for a file that is missing
 	if target, _ := os.Stat(o.html); os.SameFile(source, target) {
 		return fmt.Errorf("--html would overwrite %s, which --from reads", o.from)
 	}

@@ -152,11 +152,13 @@ func (r roller) checkGroup(g hook.Group) error {
 	case g.Tags.Ignored():
 		return fmt.Errorf("%s is exempt from offramp, so its nodes would not be drained", g.Name)
 	case g.Tags.ControlPlane():
-		return fmt.Errorf("%s is in the control plane, where a new instance needs the old one's volumes. Run: kops rolling-update cluster", g.Name)
+		return fmt.Errorf("%s is in the control plane, where a new instance needs the old one's volumes. Run: kops rolling-update cluster",
+			g.Name)
 	case g.CannotLaunch:
 		return fmt.Errorf("%s has the process Launch suspended, so no new instance would come", g.Name)
 	case h == nil:
-		return fmt.Errorf("%s has no hook %s, so its nodes would not be drained. Run:\nofframp enroll %s%s", g.Name, r.settings.HookName, shellWord(g.Name), r.flags)
+		return fmt.Errorf("%s has no hook %s, so its nodes would not be drained. Run:\nofframp enroll %s%s",
+			g.Name, r.settings.HookName, shellWord(g.Name), r.flags)
 	}
 	return nil
 }
@@ -175,7 +177,8 @@ func (r roller) launchHook(g hook.Group) (add func() error, err error) {
 	case groups[0].Hook != nil:
 		return nil, nil
 	case groups[0].Owner != "":
-		return nil, fmt.Errorf("%s needs the launch hook, which its owner has to add. To see how, run:\nofframp enroll --launch %s%s", g.Name, shellWord(g.Name), r.flags)
+		return nil, fmt.Errorf("%s needs the launch hook, which its owner has to add. To see how, run:\nofframp enroll --launch %s%s",
+			g.Name, shellWord(g.Name), r.flags)
 	}
 	return func() error {
 		_, err := client.Add(ctx, &groups[0])
@@ -195,23 +198,23 @@ func (r roller) showPlan(plan report.GroupPlan, addsLaunchHook bool) error {
 		errs = append(errs, printJSON(r.cmd.OutOrStdout(), plan))
 	}
 	if len(plan.Instances) == 0 {
-		return errors.Join(append(errs, printText(r.out, fmt.Sprintf("%s: %s has no instance to replace. Those that are in Standby, are protected from scale-in "+
-			"or, without --all, match its launch template are passed over.", r.heading(), plan.Group)))...)
+		const why = "Those that are in Standby, are protected from scale-in or, without --all, match its launch template are passed over."
+		errs = append(errs, printText(r.out, fmt.Sprintf("%s: %s has no instance to replace. %s", r.heading(), plan.Group, why)))
+		return errors.Join(errs...)
 	}
 	errs = append(errs, printGroupPlan(r.out, r.heading(), plan))
 	rows := [][]string{{"TO REPLACE", "NODE"}}
 	for _, i := range plan.Instances {
 		rows = append(rows, []string{i.Instance, i.Node})
 	}
-	fmt.Fprintln(r.out)
-	errs = append(errs, printTable(r.out, rows))
+	errs = append(errs, printSection(r.out, rows))
 	if down := plan.With(report.GoesDown); len(down) > 0 && !r.allowHarm {
-		fmt.Fprintln(r.out)
-		warn(r.out, "the roll will stop when "+report.List(down)+" goes down, unless you give --allow-harm")
+		printWarnings(r.out, "the roll will stop when "+report.List(down)+" goes down, unless you give --allow-harm")
 	}
 	if addsLaunchHook {
 		fmt.Fprintln(r.out)
-		errs = append(errs, printText(r.out, "The group will get the launch hook "+r.settings.LaunchHookName+", which holds each new instance until its Node can take pods."))
+		errs = append(errs, printText(r.out, "The group will get the launch hook "+r.settings.LaunchHookName+
+			", which holds each new instance until its Node can take pods."))
 	}
 	return errors.Join(append(errs, stallError(plan))...)
 }

@@ -20,8 +20,8 @@ import (
 
 const (
 	followInterval = 5 * time.Second
-	// longestBlindness is how long reads may fail before the command stops following.
-	longestBlindness = 10 * time.Minute
+	// maxReadFailure is how long reads may fail before the command stops following.
+	maxReadFailure = 10 * time.Minute
 	// clockMargin allows for this machine's clock being ahead of the function's.
 	clockMargin = time.Minute
 )
@@ -81,7 +81,7 @@ func (f *follower) follow(isOver func(context.Context) (bool, error)) error {
 		case err == nil:
 			answered = time.Now()
 			delete(f.said, "retrying")
-		case time.Since(answered) > longestBlindness:
+		case time.Since(answered) > maxReadFailure:
 			return fmt.Errorf("the roll goes on, but can't be followed: %w", err)
 		case ctx.Err() == nil && f.said["retrying"] == "":
 			f.say("retrying", err.Error())
@@ -92,7 +92,7 @@ func (f *follower) follow(isOver func(context.Context) (bool, error)) error {
 	}
 }
 
-// read reads the history only when a departure has ended, and at last.
+// read reports the records that are under way. It reads the history only when a departure has ended, or if this is the last read.
 func (f *follower) read(ctx context.Context, last bool) error {
 	now := time.Now()
 	active, err := f.bucket.Underway(ctx, record.KindTerminate, record.KindLaunch)
@@ -140,8 +140,8 @@ func hasInstance(records []record.Record, id string) bool {
 	return slices.ContainsFunc(records, func(r record.Record) bool { return r.Action.Instance == id })
 }
 
-// launchEnded goes by the deadline, since a launch leaves no history. One that was last seen long before that,
-// as by a laptop that was then closed, may have ended well.
+// launchEnded tells from its deadline whether a launch has timed out, since a launch leaves no history.
+// One that was last seen long before its deadline, as when a laptop has slept, may have ended well.
 func (f *follower) launchEnded(r record.Record) {
 	if r.Launch.Reason == "" || time.Now().Before(r.Launch.Deadline) || r.Launch.Deadline.Sub(f.heldAt) > clockMargin {
 		f.say(r.Action.Instance, "is no longer held")
@@ -189,7 +189,7 @@ func (r roller) followRefresh(group string, current refresh.Refresh) error {
 			f.say(group, fmt.Sprintf("%s, %s to go", current.Status, report.Count(current.Left, "instance")))
 			return false, nil
 		}
-		f.say(group, strings.TrimSuffix(fmt.Sprintf("%s: %s", current.Status, current.Reason), ": "))
+		f.say(group, refreshState(current))
 		if !current.Successful() {
 			return true, nil
 		}
@@ -203,18 +203,24 @@ func (r roller) followRefresh(group string, current refresh.Refresh) error {
 	}
 	result := rolled{Refresh: current}
 	if !current.Successful() {
-		result.Trouble = []string{strings.TrimSuffix(fmt.Sprintf("the instance refresh has stopped, as %s: %s", current.Status, current.Reason), ": ")}
+		result.Trouble = []string{"the instance refresh has stopped, as " + refreshState(current)}
 	}
 	return f.report(result)
 }
 
+func refreshState(r refresh.Refresh) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s: %s", r.Status, r.Reason), ": ")
+}
+
 // report prints what has become of the instances, and returns an error if there was trouble.
 func (f *follower) report(result rolled) error {
-	result.Departures, result.Waiting = reportsOf(f.ended), reportsOf(f.departing)
+	result.Departures = reportsOf(f.ended)
+	result.Waiting = reportsOf(f.departing)
 	result.Trouble = append(result.Trouble, f.timedOut...)
 	for _, r := range f.ended {
 		if hadTrouble(r.Report) {
-			result.Trouble = append(result.Trouble, r.Action.Instance+": "+cmp.Or(timeline.Of(r.Report, time.Time{}).Trouble(), string(r.Report.Result)))
+			trouble := cmp.Or(timeline.Of(r.Report, time.Time{}).Trouble(), string(r.Report.Result))
+			result.Trouble = append(result.Trouble, r.Action.Instance+": "+trouble)
 		}
 	}
 	for _, r := range f.departing {

@@ -39,7 +39,8 @@ Give --stack several times to see several clusters at once.`,
 			case g.json():
 				return errors.Join(err, printJSON(out, clusters(snapshots)))
 			}
-			view.now, view.width = time.Now(), width(out)
+			view.now = time.Now()
+			view.width = width(out)
 			return errors.Join(err, printLines(out, view.lines(snapshots)))
 		},
 	}

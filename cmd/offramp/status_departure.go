@@ -130,7 +130,7 @@ func (v statusView) addPods(p *paragraph, s snapshot, d standing, step report.St
 
 func (v statusView) addNextSteps(p *paragraph, s snapshot, d standing) {
 	if blocked, _ := d.pods(); len(blocked) > 0 {
-		suggestLook(p, 1, blocked[0])
+		suggestInspection(p, 1, blocked[0])
 	}
 	for _, step := range d.Steps {
 		for _, gate := range step.Gates {
@@ -150,13 +150,14 @@ func (v statusView) addNextSteps(p *paragraph, s snapshot, d standing) {
 	}
 }
 
-// suggestLook adds the command that shows what keeps a blocked pod.
-func suggestLook(p *paragraph, depth int, pod report.Pod) {
+// suggestInspection adds the command that shows what keeps a blocked pod.
+func suggestInspection(p *paragraph, depth int, pod report.Pod) {
 	switch namespace, name, _ := strings.Cut(pod.Name, "/"); {
 	case len(pod.Unready) > 0:
 		p.suggest(depth, "To see the pods that aren't ready", "kubectl get pods -n "+shellWord(namespace)+" -o wide")
 	case pod.PDB != "":
-		p.suggest(depth, "To see the PDB", "kubectl describe pdb -n "+shellWord(namespace)+" "+shellWord(strings.TrimPrefix(pod.PDB, namespace+"/")))
+		pdb := strings.TrimPrefix(pod.PDB, namespace+"/")
+		p.suggest(depth, "To see the PDB", "kubectl describe pdb -n "+shellWord(namespace)+" "+shellWord(pdb))
 	default:
 		p.suggest(depth, "To see the pod", "kubectl describe pod -n "+shellWord(namespace)+" "+shellWord(name))
 	}

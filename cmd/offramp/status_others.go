@@ -25,7 +25,7 @@ type noticed struct {
 	State    string `json:"state"`
 }
 
-// addOther takes in a record that is no departure's.
+// addOther adds the record of a launch or of a notice.
 func (s *snapshot) addOther(r record.Record, settings config.Settings) {
 	if r.Launch != nil {
 		s.Launches = append(s.Launches, heldLaunch{r.Action.Instance, r.Action.Group, r.Launch.Reason, r.Launch.Deadline})

@@ -12,7 +12,7 @@ import (
 	"github.com/offramp/offramp/internal/text"
 )
 
-// An overview has so many causes and rows, which fit a terminal of 24 lines if there is one cause.
+// These bound an overview. With one cause, it fits a terminal of 24 lines.
 const mostCauses, mostRows = 3, 6
 
 // overview sums up many departures: what blocks them, and the most urgent.
@@ -24,8 +24,9 @@ func (v statusView) overview(s snapshot) []paragraph {
 
 	counts, rows := map[state]int{}, [][]string{{"INSTANCE", "NODE", "AGE", "STATE"}}
 	for _, d := range departures {
-		if counts[d.state()]++; len(rows) <= mostRows {
-			rows = append(rows, []string{d.Instance, cmp.Or(d.Node, "-"), roughly(v.now.Sub(d.Admitted)), v.summary(d)})
+		counts[d.state()]++
+		if len(rows) <= mostRows {
+			rows = append(rows, []string{d.Instance, orDash(d.Node), roughly(v.now.Sub(d.Admitted)), v.summary(d)})
 		}
 	}
 	var states []string
@@ -68,7 +69,8 @@ func (v statusView) causes(s snapshot, departures []standing) paragraph {
 				causes = append(causes, byName[name])
 			}
 			c := byName[name]
-			if c.pods++; soonestFirst(pod.Deadline(), c.first.Deadline()) < 0 {
+			c.pods++
+			if soonestFirst(pod.Deadline(), c.first.Deadline()) < 0 {
 				c.first = pod
 			}
 			c.nodes[d.Instance] = true

@@ -57,7 +57,7 @@ func (c clusters) MarshalJSON() ([]byte, error) {
 	}{c})
 }
 
-// standing is a record without the lifecycle token and the drain's own notes.
+// standing is what status shows of a departure. It leaves out the lifecycle action token and the drain's internal state.
 type standing struct {
 	report.Report
 	Admitted time.Time `json:"admitted"`
@@ -106,10 +106,14 @@ func (r *statusReader) read(ctx context.Context) (snapshot, error) {
 	s, err := r.readAfresh(ctx)
 	if err != nil {
 		s = r.last
-		s.Stack, s.Stale, s.StaleSince, s.Error = r.stack, true, cmp.Or(s.StaleSince, r.readAt), err.Error()
+		s.Stack = r.stack
+		s.Stale = true
+		s.StaleSince = cmp.Or(s.StaleSince, r.readAt)
+		s.Error = err.Error()
 		return s, err
 	}
-	r.last, r.readAt = s, time.Now()
+	r.last = s
+	r.readAt = time.Now()
 	return s, nil
 }
 
@@ -124,7 +128,10 @@ func (r *statusReader) readAfresh(ctx context.Context) (s snapshot, err error) {
 		}
 		r.found = &d
 	}
-	s = snapshot{Stack: r.stack, Cluster: r.found.settings.ClusterName, Region: r.found.aws.Region, Departures: []standing{}, flags: r.found.flags}
+	s = snapshot{
+		Stack: r.stack, Cluster: r.found.settings.ClusterName, Region: r.found.aws.Region,
+		Departures: []standing{}, flags: r.found.flags,
+	}
 	before, err := r.bucket.Activity(ctx)
 	if err != nil {
 		return s, err
@@ -134,14 +141,15 @@ func (r *statusReader) readAfresh(ctx context.Context) (s snapshot, err error) {
 	}
 	// A leader may have started since.
 	after, err := r.bucket.Activity(ctx)
-	if s.Stale = !after.Working; s.Stale {
+	if !after.Working {
+		s.Stale = true
 		s.StaleSince = after.LastSeen
 	}
 	return s, err
 }
 
 func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
-	// In this order, an event that is admitted meanwhile is seen as a record.
+	// The events are listed first, so that one that is admitted meanwhile is seen as a record.
 	listing, err := r.bucket.Active(ctx)
 	if err != nil {
 		return err
@@ -170,7 +178,8 @@ func (r *statusReader) readRecords(ctx context.Context, s *snapshot) error {
 	}
 	for _, event := range listing.Events {
 		if id := event.Instance(); event.Kind().IsDeparture() && !known[id] && isAbout(report.Report{Instance: id}, r.args) {
-			known[id], s.Queued = true, append(s.Queued, id)
+			known[id] = true
+			s.Queued = append(s.Queued, id)
 		}
 	}
 	for _, err := range active.Unreadable {
@@ -186,7 +195,8 @@ func (r *statusReader) isClosed(ctx context.Context, rec record.Record) bool {
 		return false
 	}
 	if time.Since(r.groupsRead) > groupsMaxAge {
-		r.groupsRead, r.groups = time.Now(), r.readGroups(ctx)
+		r.groupsRead = time.Now()
+		r.groups = r.readGroups(ctx)
 	}
 	i := slices.IndexFunc(r.groups, func(g hook.Group) bool { return g.Name == rec.Action.Group })
 	if i < 0 || rec.Admitted.After(r.groupsRead) {
@@ -194,7 +204,8 @@ func (r *statusReader) isClosed(ctx context.Context, rec record.Record) bool {
 	}
 	// A description can lag behind the action's start, so only the states that follow the wait count.
 	state := r.groups[i].States[rec.Action.Instance]
-	return state == "" || strings.HasSuffix(state, ":Proceed") || strings.HasSuffix(state, ":Retained") || strings.HasSuffix(state, "Terminated") ||
+	return state == "" || strings.HasSuffix(state, ":Proceed") || strings.HasSuffix(state, ":Retained") ||
+		strings.HasSuffix(state, "Terminated") ||
 		rec.Action.Survives && slices.Contains([]string{"Warmed:Running", "Warmed:Stopped", "Warmed:Hibernated"}, state)
 }
 

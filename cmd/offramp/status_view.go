@@ -92,7 +92,8 @@ func (v statusView) cluster(s snapshot) paragraph {
 	if s.Error != "" {
 		p.add(0, fmt.Sprintf("STALE%s: the bucket can't be read: %s", since, s.Error))
 	} else if s.Stale {
-		p.add(0, fmt.Sprintf("STALE%s: no leader is running, so nothing below is being done or kept up to date. The next tick should start one within a minute.", since))
+		p.add(0, "STALE"+since+": no leader is running, so nothing below is being done or kept up to date. "+
+			"The next tick should start one within a minute.")
 		p.suggest(0, "If it doesn't", "offramp check"+s.flags)
 	}
 	for _, problem := range s.Unreadable {
@@ -158,12 +159,12 @@ func soonestFirst(a, b time.Time) int {
 // fate says what will be done to a pod, and when. It promises nothing that is overdue, or that no leader is there to do.
 func (v statusView) fate(s snapshot, pod report.Pod) string {
 	done := notify.ActionOn(pod).Done()
-	switch at := pod.Deadline(); {
-	case at.Before(v.now):
-		return fmt.Sprintf("was due to be %s at %s", done, moment(at, v.now))
+	verb := "will be"
+	switch {
+	case pod.Deadline().Before(v.now):
+		verb = "was due to be"
 	case s.Stale:
-		return fmt.Sprintf("is due to be %s at %s", done, moment(at, v.now))
-	default:
-		return fmt.Sprintf("will be %s at %s", done, moment(at, v.now))
+		verb = "is due to be"
 	}
+	return fmt.Sprintf("%s %s at %s", verb, done, moment(pod.Deadline(), v.now))
 }

@@ -35,8 +35,9 @@ func watchStatus(cmd *cobra.Command, g *globals, readers []*statusReader, view s
 		if err != nil {
 			return err
 		}
-		if shown = snapshots; retry.Sleep(ctx, watchEvery) {
-			// An incident is the wrong time to give up over a failed call. The snapshot tells of it.
+		shown = snapshots
+		if retry.Sleep(ctx, watchEvery) {
+			// A failed read does not end the watch. The snapshot shows the error.
 			snapshots, _ = readStatus(ctx, readers)
 		}
 	}
@@ -57,7 +58,8 @@ func printIfChanged(out io.Writer, shown, snapshots []snapshot) error {
 func redraw(out io.Writer, view statusView, snapshots []snapshot) error {
 	const clearScreen = "\x1b[H\x1b[J"
 	columns, rows := screenSize(out)
-	view.now, view.width = time.Now(), columns
+	view.now = time.Now()
+	view.width = columns
 	lines := view.lines(snapshots)
 	if columns > 0 {
 		lines = fitScreen(lines, columns, rows)
@@ -70,7 +72,8 @@ func redraw(out io.Writer, view statusView, snapshots []snapshot) error {
 func fitScreen(lines []string, width, height int) []string {
 	room := height - 2 // for the notice and the cursor
 	for i, line := range lines {
-		if room -= 1 + max(0, utf8.RuneCountInString(line)-1)/width; room < 0 {
+		room -= 1 + max(0, utf8.RuneCountInString(line)-1)/width
+		if room < 0 {
 			return append(lines[:i:i], "... offramp status shows the rest.")
 		}
 	}
@@ -93,7 +96,8 @@ func printChanges(out io.Writer, view statusView, shown, snapshots []snapshot) e
 		if len(snapshots) > 1 {
 			prefix += " " + text.Line(s.Stack)
 		}
-		for _, change := range append(changes, slices.DeleteFunc(view.blocks(s), func(block string) bool { return slices.Contains(before, block) })...) {
+		added := slices.DeleteFunc(view.blocks(s), func(block string) bool { return slices.Contains(before, block) })
+		for _, change := range append(changes, added...) {
 			if _, err := fmt.Fprintln(out, prefix, change); err != nil {
 				return err
 			}

@@ -16,7 +16,7 @@ import (
 	"github.com/offramp/offramp/internal/store"
 )
 
-// resolveTimeout bounds the wait for the function's word on a name. Whoever places a hold is in a hurry.
+// resolveTimeout bounds the wait for the function to look a name up, since a hold is urgent.
 const resolveTimeout = 15 * time.Second
 
 // steering is the state that hold and release act on.
@@ -91,7 +91,8 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 		return s, err
 	}
 	active, err := s.bucket.Underway(ctx, record.KindTerminate)
-	if s.records = active.Records; err != nil || len(args) == 0 {
+	s.records = active.Records
+	if err != nil || len(args) == 0 {
 		return s, err
 	}
 	s.target = strings.ToLower(strings.TrimSpace(args[0]))
@@ -104,8 +105,10 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 	default:
 		id, unknown, err := s.resolve(ctx)
 		if err != nil {
-			return s, fmt.Errorf("%q is neither an instance id nor the Node of a departure under way, and the function could not look it up: %w", args[0], err)
-		} else if unknown {
+			return s, fmt.Errorf("%q is neither an instance id nor the Node of a departure under way, and the function could not look it up: %w",
+				args[0], err)
+		}
+		if unknown {
 			return s, fmt.Errorf("%q is neither an instance id nor a Node of the cluster %s", args[0], s.settings.ClusterName)
 		}
 		s.target = id
@@ -114,7 +117,7 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 	return s, nil
 }
 
-// confirmTarget refuses an id that the cluster is known not to have. If that can't be told, the hold is worth more than the doubt.
+// confirmTarget refuses an id that the cluster is known not to have. If the function can't be asked, it only warns.
 func (s steering) confirmTarget(ctx context.Context) error {
 	if s.confirmed {
 		return nil

@@ -51,7 +51,7 @@ func (h *holds) readHolder(ctx context.Context, instance string) (*report.Holder
 	return all.HolderOf(instance), err
 }
 
-// refresh also returns when the read before it succeeded.
+// refresh reads the holds. It also returns the time of the last successful read before this one.
 func (h *holds) refresh(ctx context.Context) (all store.Holds, before time.Time, err error) {
 	all, err = h.reads.Get(ctx, struct{}{})
 	h.mu.Lock()

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"fmt"
 	"iter"
 	"maps"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
-	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/store"
 )
 
@@ -39,14 +37,18 @@ func (l *leader) warnOfEndingHolds(holds store.Holds, departures iter.Seq[record
 				continue
 			}
 			e.Deadline = r.Expires
-			e.Message = "the hook's global timeout ends the hold, and can't be put off: shortly before it, the instance is let go with whatever still runs on it"
+			e.Message = "the hook's global timeout ends the hold, and can't be put off: " +
+				"shortly before it, the instance is let go with whatever still runs on it"
 		case hold.Until.IsZero() || !near(hold.Since, hold.Until) || target == store.All && toldOfAll:
 			continue
 		case target == store.All:
-			e.Report, e.NodeUID, toldOfAll = report.Report{}, "", true
-			e.Deadline, e.Message = hold.Until, "the hold on all instances runs out: their departures then go on, and blocked pods are forced when their time is up"
+			toldOfAll = true
+			e = notify.Event{Kind: notify.HoldEnding}
+			e.Deadline = hold.Until
+			e.Message = "the hold on all instances runs out: their departures then go on, and blocked pods are forced when their time is up"
 		default:
-			e.Deadline, e.Message = hold.Until, "the hold runs out: the departure then goes on, and blocked pods are forced when their time is up"
+			e.Deadline = hold.Until
+			e.Message = "the hold runs out: the departure then goes on, and blocked pods are forced when their time is up"
 		}
 		l.Observer.Notify(e)
 	}
@@ -73,12 +75,17 @@ func (c *Controller) remindOfHolds(ctx context.Context) {
 			continue
 		}
 		since := hold.Since.UTC().Format("2006-01-02 15:04 UTC")
-		e := notify.Event{Kind: notify.HoldForgotten, Message: fmt.Sprintf("all instances have been held since %s: until that is released, each departure waits for its hook's global timeout", since)}
+		e := notify.Event{Kind: notify.HoldForgotten}
+		e.Message = "all instances have been held since " + since +
+			": until that is released, each departure waits for its hook's global timeout"
 		if target != store.All {
 			e.Report.Instance = target
-			e.Message = fmt.Sprintf("the instance has been held since %s: until that is released, its departure waits for the hook's global timeout", since)
+			e.Message = "the instance has been held since " + since +
+				": until that is released, its departure waits for the hook's global timeout"
 			if r, _, err := c.Store.Load(ctx, store.KeyOf(record.KindTerminate, target)); err == nil {
-				e.Report, e.NodeUID, e.Deadline = r.Report, r.NodeUID, r.Expires
+				e.Report = r.Report
+				e.NodeUID = r.NodeUID
+				e.Deadline = r.Expires
 			}
 		}
 		c.Observer.Notify(e)

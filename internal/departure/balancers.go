@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// vpcTimeout is how long the step waits for EC2 to name the instance's VPC, before it looks in all.
+	// vpcTimeout is how long the step waits for EC2 to name the instance's VPC, before it searches every VPC.
 	vpcTimeout = 15 * time.Second
-	// progressPause, for each departure that runs, is the time between copies of the tracker's progress. The record is saved no more often.
+	// progressPause, times the number of departures that run, is the time between copies of the tracker's progress.
 	progressPause = 20 * time.Millisecond
 )
 
@@ -73,9 +73,12 @@ func (d *Departure) track(s *snapshot) *balancer.Instance {
 func (d *Departure) saveBalancers(tracked *balancer.Instance) <-chan struct{} {
 	changed, s := d.balancersChanged.Next(), d.snapshot()
 	p, warnings := tracked.Progress()
-	if !slices.Equal(p.Balancers, s.step(report.Balancers).Balancers) || p.FailingSince != s.ELBFailingSince || !slices.Equal(p.Scanned, s.Scanned) {
+	sameBalancers := slices.Equal(p.Balancers, s.step(report.Balancers).Balancers)
+	if !sameBalancers || p.FailingSince != s.ELBFailingSince || !slices.Equal(p.Scanned, s.Scanned) {
 		d.write(func(r *record.Record) {
-			r.Report.Step(report.Balancers).Balancers, r.ELBFailingSince, r.Scanned = p.Balancers, p.FailingSince, p.Scanned
+			r.Report.Step(report.Balancers).Balancers = p.Balancers
+			r.ELBFailingSince = p.FailingSince
+			r.Scanned = p.Scanned
 		})
 	}
 	d.warn(warnings...)
@@ -97,10 +100,13 @@ func (d *Departure) keepLabelling(ctx context.Context) {
 				s.tracked.Labelled()
 			}
 			if s.Parks() && s.cordonParts.Refusal != nil {
-				// A policy may have relented. Unless the Node is parked, no tick will take the label off again.
+				// An admission policy that refused the cordon may allow it by now. A tick removes the label only from a parked Node.
 				_, _ = node.Cordon(ctx, true) // its refusal has been warned of
 			}
 			return nil
-		}, func(o *observed, err error) { o.label.done, o.label.err = err == nil, err })
+		}, func(o *observed, err error) {
+			o.label.done = err == nil
+			o.label.err = err
+		})
 	}, func(status node.Status) bool { return !status.Excluded })
 }

@@ -45,7 +45,7 @@ func (d *Departure) completeAction(ctx context.Context, check func(context.Conte
 		if d.snapshot().closed {
 			return retry.Final(hook.ErrClosed)
 		}
-		// Were this invocation to die with the call on the wire, the next must know whose doing the closed action is.
+		// If this invocation dies during the call, the next must know that it was offramp that closed the action.
 		before := d.Record()
 		d.write(func(r *record.Record) { r.Completing = before.Result() })
 		if d.trigger.hasAction && !saved {
@@ -70,7 +70,8 @@ func (d *Departure) completeAction(ctx context.Context, check func(context.Conte
 	})
 }
 
-// finish gives the departure its result, once the last step has ended. If ctx ends while something is left to see to, that is left to the next invocation.
+// finish gives the departure its result, once the last step has ended.
+// If ctx ends before the surges, outages and load balancers have been dealt with, the next invocation finishes it.
 func (d *Departure) finish(ctx, background context.Context) {
 	s, result := d.snapshot(), d.trigger.resultWithoutHook
 	if s.step(report.Complete).Status == report.Done {

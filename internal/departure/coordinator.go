@@ -56,7 +56,10 @@ type result struct {
 // coordinate runs the steps until the last has ended, which it reports, or until ctx ends.
 func (d *Departure) coordinate(ctx context.Context) bool {
 	steps := stepsFor(d.Record().Policy)
-	c := coordinator{d, steps, map[report.Name]context.CancelCauseFunc{}, make(chan result, len(steps)), map[string]bool{}}
+	c := coordinator{
+		Departure: d, steps: steps, results: make(chan result, len(steps)),
+		running: map[report.Name]context.CancelCauseFunc{}, askedDraining: map[string]bool{},
+	}
 	if r := d.Record().Report; r.Step(steps[0].name).Status == report.Pending {
 		d.notify(notify.Event{Kind: notify.Started})
 		for _, warning := range r.Warnings { // from its admission
@@ -92,7 +95,8 @@ func (d *Departure) coordinate(ctx context.Context) bool {
 		case <-ctx.Done():
 		}
 	}
-	for cancel(); len(c.running) > 0; {
+	cancel()
+	for len(c.running) > 0 {
 		c.collect(<-c.results)
 	}
 	return d.snapshot().ended(report.Complete)
@@ -108,7 +112,8 @@ func (c coordinator) apply(ctx context.Context, s *snapshot, o order) {
 	c.mu.Unlock()
 	if o.label && s.LabelWanted.IsZero() {
 		if s.podsMoved() && s.isLastTarget() {
-			c.saveNow(ctx) // it may be the API server's, and a successor could then not see that the pods have moved
+			// The load balancer may be the API server's. The next leader could then not see that the pods have moved.
+			c.saveNow(ctx)
 		}
 		c.write(func(r *record.Record) { r.LabelWanted = s.now.UTC() })
 		c.changed.Notify()
@@ -217,14 +222,18 @@ func (s *snapshot) causeIsOver(st step) bool {
 
 func (c coordinator) start(ctx context.Context, st step, s *snapshot) {
 	began := change.Earliest(s.step(st.name).Started, s.now.UTC())
-	c.edit(st.name, func(row *report.Step) { row.Started, row.Status = began, report.Running })
+	c.edit(st.name, func(row *report.Step) {
+		row.Started = began
+		row.Status = report.Running
+	})
 	c.notify(notify.Event{Kind: notify.StepStarted, Step: st.name})
 
 	ctx, stop := context.WithCancelCause(ctx)
 	c.running[st.name] = stop
 	c.background.Go(func() {
 		defer stop(nil)
-		ctx, left := ctx, max(time.Until(began.Add(st.timeout)), min(lastTryTime, st.timeout))
+		ctx := ctx
+		left := max(time.Until(began.Add(st.timeout)), min(lastTryTime, st.timeout))
 		if st.queue != nil {
 			ctx = st.queue(c.Departure, ctx)
 		}
@@ -258,6 +267,7 @@ func (c coordinator) reset(st step) {
 		if st.timeout > 0 || st.name.IsGate() && row.Status == report.Skipped {
 			row.Started = time.Time{}
 		}
-		row.Outcome, row.Ended = report.Outcome{Status: report.Pending}, time.Time{}
+		row.Outcome = report.Outcome{Status: report.Pending}
+		row.Ended = time.Time{}
 	})
 }

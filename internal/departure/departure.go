@@ -29,7 +29,7 @@ type step struct {
 	name report.Name
 	// after are the steps that must have ended first.
 	after []report.Name
-	// queue, if set, waits for the step's turn at a rate limit. That wait doesn't count towards the timeout.
+	// queue, if set, waits until a rate limit lets the step make its call. That wait doesn't count towards the timeout.
 	queue func(*Departure, context.Context) context.Context
 	// timeout, if set, counts from the step's first start. A step without one bounds each of its own waits.
 	timeout time.Duration
@@ -37,7 +37,7 @@ type step struct {
 	skip func(*snapshot) report.Outcome
 	// reopen, if set, reports whether a step that has ended must run again. See also snapshot.causeIsOver.
 	reopen func(*snapshot) bool
-	// needsDrainSlot means that the step waits its turn under MAX_DRAINS, and so do all that come after it.
+	// needsDrainSlot means that the step waits for a drain slot under MAX_DRAINS, and so do all that come after it.
 	needsDrainSlot bool
 	// irreversible means that the step can't be undone. So it waits for the steps above it, and does not run under an operator's hold.
 	irreversible bool
@@ -58,10 +58,16 @@ func stepsFor(p record.Policy) []step {
 		{name: cordon, timeout: min(cordonTimeout, p.Patience()), skip: (*snapshot).skipWithoutNode, run: (*Departure).cordon},
 		{name: preDrain, after: after(cordon), needsDrainSlot: true, skip: (*snapshot).skipPreDrain, run: (*Departure).preDrain},
 		{name: drain, after: after(preDrain), skip: (*snapshot).skipDrain, reopen: (*snapshot).hasNewPods, run: (*Departure).drain},
-		{name: volumes, after: after(drain), timeout: p.VolumeTimeout, skip: (*snapshot).skipVolumes, reopen: (*snapshot).draining, run: (*Departure).volumes},
+		{
+			name: volumes, after: after(drain), timeout: p.VolumeTimeout, skip: (*snapshot).skipVolumes, reopen: (*snapshot).draining,
+			run: (*Departure).volumes,
+		},
 		{name: balancers, after: after(beforeBalancers), skip: (*snapshot).skipBalancers, run: (*Departure).balancers},
 		{name: preTerminate, skip: (*snapshot).skipPreTerminate, irreversible: true, run: (*Departure).preTerminate},
-		{name: purge, queue: (*Departure).reserveHeartbeat, timeout: p.PurgeTimeout, skip: (*snapshot).skipPurge, irreversible: true, run: (*Departure).purge},
+		{
+			name: purge, queue: (*Departure).reserveHeartbeat, timeout: p.PurgeTimeout, skip: (*snapshot).skipPurge, irreversible: true,
+			run: (*Departure).purge,
+		},
 		{name: report.Complete, irreversible: true, last: true, run: (*Departure).complete},
 	})
 }
@@ -215,13 +221,18 @@ func (d *Departure) edit(name report.Name, f func(*report.Step)) {
 
 func (d *Departure) endStep(name report.Name, outcome report.Outcome) {
 	now := time.Now().UTC()
-	d.edit(name, func(row *report.Step) { row.Outcome, row.Started, row.Ended = outcome, cmp.Or(row.Started, now), now })
+	d.edit(name, func(row *report.Step) {
+		row.Outcome = outcome
+		row.Started = cmp.Or(row.Started, now)
+		row.Ended = now
+	})
 	d.notify(notify.Event{Kind: notify.StepEnded, Step: name})
 }
 
 func (d *Departure) notify(e notify.Event) {
 	s := d.snapshot()
-	if e.Report = s.Report; e.Kind == notify.Ended {
+	e.Report = s.Report
+	if e.Kind == notify.Ended {
 		e.Report = s.Report.Shown()
 	}
 	if s.node != nil {

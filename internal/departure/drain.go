@@ -23,8 +23,9 @@ func (s *snapshot) skipDrain() report.Outcome {
 // hasNewPods reports whether the node has a pod that has to go, and that the drain ended without seeing.
 func (s *snapshot) hasNewPods() bool {
 	drained := s.step(report.Drain)
-	// The pods that come after an instance's death are those of the next that has its Node's name.
-	if s.dead() || !s.podsSeen.After(drained.Ended) || slices.Contains([]report.Cause{report.NoNode, report.Machine, report.Dead, report.Bug, report.GateFailed}, drained.Cause) {
+	ignoresPods := []report.Cause{report.NoNode, report.Machine, report.Dead, report.Bug, report.GateFailed}
+	// Pods that appear after an instance has died belong to the next instance that gets its Node's name.
+	if s.dead() || !s.podsSeen.After(drained.Ended) || slices.Contains(ignoresPods, drained.Cause) {
 		return false
 	}
 	return slices.ContainsFunc(s.podsAfterDrain, func(p drain.Pod) bool {

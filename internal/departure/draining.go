@@ -18,7 +18,7 @@ import (
 // spotDrainingTimeout takes the place of balancer.Margin where the instance is about to be taken.
 const spotDrainingTimeout = 5 * time.Second
 
-// turnDrainingOn goes on without it where that keeps failing. The deregistration is then warned of.
+// turnDrainingOn turns connection draining on. If that keeps failing, it warns, and the deregistration goes ahead without it.
 func (d *Departure) turnDrainingOn(ctx context.Context, registrations []balancer.Registration) {
 	defer d.update(func(o *observed) {
 		o.drainingTried = cloned(o.drainingTried)
@@ -62,7 +62,9 @@ func (d *Departure) restoreDraining(ctx context.Context, how workload.Undo) bool
 }
 
 // changeDraining changes all of the load balancers at once, so that departures share their calls.
-func (d *Departure) changeDraining(ctx context.Context, ids map[string]time.Duration, timeout time.Duration, failure string, change func(context.Context, string) error) {
+func (d *Departure) changeDraining(
+	ctx context.Context, ids map[string]time.Duration, timeout time.Duration, failure string, change func(context.Context, string) error,
+) {
 	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var all sync.WaitGroup

@@ -47,7 +47,7 @@ func (s *snapshot) skipGates(name report.Name) report.Outcome {
 	return s.skipUnusedInstance()
 }
 
-// skipPreDrain lets a gate that comes late have its turn, but only until the drain has seen the pods.
+// skipPreDrain waits for a gate that is added late, but only if the drain has not listed the pods yet.
 func (s *snapshot) skipPreDrain() report.Outcome {
 	if s.step(report.PreDrain).Cause == report.NoGate && (!s.Drain.Listed.IsZero() || s.step(report.Drain).Pods != nil) {
 		return report.NoGates
@@ -173,7 +173,8 @@ func (d *Departure) runDocument(ctx context.Context, name report.Name) report.Ou
 	return document.Run(ctx, d.shared.Clients.Purge.SSM, job)
 }
 
-// markGate tells the owners of the step's annotations, on the Node, that their time has come. The returned function takes that back, unless the step is to be resumed.
+// markGate tells the owners of the step's annotations, on the Node, that their time has come.
+// The returned function takes that back, unless the step is to be resumed.
 func (d *Departure) markGate(step context.Context, name report.Name) (unmark func()) {
 	ctx, stop := context.WithCancel(step)
 	done := make(chan struct{})

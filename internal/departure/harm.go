@@ -19,13 +19,15 @@ import (
 // The hook doesn't wait for that, but the report does, while a replacement is starting.
 
 const (
-	// longestOutage is how long an outage is timed, and longestOutageAfterHook how long the report waits for its end.
-	longestOutage, longestOutageAfterHook = 15 * time.Minute, 2 * time.Minute
+	// longestOutage is how long an outage is timed.
+	longestOutage = 15 * time.Minute
+	// longestOutageAfterHook is how long the report waits for an outage to end, once the hook has been completed.
+	longestOutageAfterHook = 2 * time.Minute
 	// replacementLag is how long a controller gets to create a pod, and a time stamp's error.
 	replacementLag = 2 * time.Second
 )
 
-// noteHarm takes in what a pod's going has cost. Either may be zero.
+// noteHarm records the harm and the outage that a pod's removal has caused. Either may be zero.
 func (d *Departure) noteHarm(harm report.Harm, outage record.Outage) {
 	if harm.Cause != "" {
 		harm.Began = time.Now().UTC()
@@ -38,12 +40,13 @@ func (d *Departure) noteHarm(harm report.Harm, outage record.Outage) {
 	}
 }
 
-// addHarm keeps the longest of each kind for each workload, and tells of the first.
+// addHarm keeps the longest harm of each kind for each workload, and sends a notification for the first.
 func (d *Departure) addHarm(harm report.Harm) {
 	isNew := true
 	d.write(func(r *record.Record) {
 		i := slices.IndexFunc(r.Report.Harm, func(h report.Harm) bool { return h.Workload == harm.Workload && h.Cause == harm.Cause })
-		switch isNew = i < 0; {
+		isNew = i < 0
+		switch {
 		case isNew:
 			r.Report.Harm = append(r.Report.Harm, harm)
 		case harm.Seconds >= r.Report.Harm[i].Seconds:

@@ -15,10 +15,10 @@ import (
 	"github.com/offramp/offramp/internal/retry"
 )
 
-// longWaitPoll is the time between looks at a drain that is taking long.
+// longWaitPoll is the time between checks of a drain that is taking long.
 const longWaitPoll = time.Minute
 
-// watchLongWait sees to what the drain can't: whether its wait can end at all, and telling of an API server that is away.
+// watchLongWait checks whether a long drain can end at all, and sends notifications while the API server is unreachable.
 func (d *Departure) watchLongWait(ctx context.Context) {
 	var toldStalled, toldDue bool
 	for retry.SleepToMultiple(ctx, longWaitPoll) {
@@ -32,7 +32,8 @@ func (d *Departure) watchLongWait(ctx context.Context) {
 
 		since := s.Drain.UnreachableSince
 		if err == nil || since.IsZero() || s.now.Sub(since) < drain.StallTime {
-			toldStalled, toldDue = false, false
+			toldStalled = false
+			toldDue = false
 			continue
 		}
 		// Its pods are unknown, so the one with no name stands for all.

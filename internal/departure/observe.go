@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// instancePoll is the time between looks at whether the instance has died.
+	// instancePoll is the time between checks of whether the instance has died.
 	instancePoll = 15 * time.Second
 	// nodePoll is the time between searches for a Node that may yet register.
 	nodePoll = 30 * time.Second
@@ -79,7 +79,10 @@ func (d *Departure) snapshot() *snapshot { return d.refresh(&snapshot{}) }
 func (d *Departure) refresh(s *snapshot) *snapshot {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	*s = snapshot{Record: d.record, observed: d.observed, now: time.Now(), started: d.started, deadline: d.options.Deadline, hardDeadline: d.trigger.hardDeadline, manual: d.trigger.manual}
+	*s = snapshot{
+		Record: d.record, observed: d.observed, now: time.Now(), started: d.started,
+		deadline: d.options.Deadline, hardDeadline: d.trigger.hardDeadline, manual: d.trigger.manual,
+	}
 	if !s.Expires.IsZero() {
 		s.deadline = change.Earliest(s.deadline, s.Expires.Add(-d.trigger.margin))
 	}
@@ -135,7 +138,11 @@ func (d *Departure) watch(ctx context.Context) {
 		d.spawn(func() { d.watchPods(ctx, n) })
 		d.spawn(func() {
 			clusterapi.Watch(ctx, d.log(), d.shared.Clients.Management, n.Annotations, func(v clusterapi.Verdict, err error) {
-				d.update(func(o *observed) { o.machine, o.machineErr, o.machineRead = v, err, o.machineRead || err == nil })
+				d.update(func(o *observed) {
+					o.machine = v
+					o.machineErr = err
+					o.machineRead = o.machineRead || err == nil
+				})
 			})
 		})
 		n.Watch(ctx, d.log(), func(status node.Status) {
@@ -154,7 +161,10 @@ func (d *Departure) watchPods(ctx context.Context, node *drain.Node) {
 		}
 		// The time is taken first, so that a list is never taken for newer than it is.
 		if seen, view := time.Now(), cache.View(); view.Synced {
-			d.update(func(o *observed) { o.podsAfterDrain, o.podsSeen = view.Items, seen })
+			d.update(func(o *observed) {
+				o.podsAfterDrain = view.Items
+				o.podsSeen = seen
+			})
 		}
 	})
 }
@@ -177,7 +187,7 @@ func (d *Departure) readInstance(ctx context.Context) error {
 func (d *Departure) findNode(ctx context.Context) error {
 	s := d.snapshot()
 	lookup := node.Lookup{Instance: s.Action.Instance, LikelyName: cmp.Or(s.Report.Node, s.Instance.DNSName), ByAddress: s.Action.Group != ""}
-	if !s.dead() { // a Node that names no instance passes to the next that gets its name
+	if !s.dead() { // a Node without a provider id passes to the next instance that gets its name
 		lookup.UID = s.NodeUID
 	}
 	found, err := d.shared.Nodes.Find(ctx, lookup)
@@ -186,7 +196,8 @@ func (d *Departure) findNode(ctx context.Context) error {
 		d.warn(err.Error())
 		err = nil
 	} else if found == nil && err == nil && s.Report.Node != "" {
-		found, err = d.shared.Nodes.Deleted(ctx, s.Action.Instance, s.Report.Node, node.Status{Unreachable: s.step(report.Drain).Cause == report.Unreachable})
+		lastStatus := node.Status{Unreachable: s.step(report.Drain).Cause == report.Unreachable}
+		found, err = d.shared.Nodes.Deleted(ctx, s.Action.Instance, s.Report.Node, lastStatus)
 	}
 	switch {
 	case err != nil && ctx.Err() == nil:
@@ -202,12 +213,16 @@ func (d *Departure) findNode(ctx context.Context) error {
 	default:
 		if s.node == nil {
 			d.write(func(r *record.Record) {
-				r.Report.Node, r.NodeUID, r.NodeUnproven = found.Name, found.UID, false
+				r.Report.Node = found.Name
+				r.NodeUID = found.UID
+				r.NodeUnproven = false
 			})
 		}
 		d.noteGates(found.Status)
 		d.update(func(o *observed) {
-			o.searched, o.node, o.nodeStatus = time.Now(), cmp.Or(o.node, d.shared.Cluster.Drainable(found)), found.Status
+			o.searched = time.Now()
+			o.node = cmp.Or(o.node, d.shared.Cluster.Drainable(found))
+			o.nodeStatus = found.Status
 		})
 	}
 	return err

@@ -27,7 +27,7 @@ func (s *snapshot) orderBalancers(o *order) {
 	if s.Policy.Order == config.Sequential && !s.podsMoved() {
 		return
 	}
-	allKnown := s.placePods(o)
+	allKnown := s.awaitDiscovery(o)
 	if !s.balancers.Ready {
 		return
 	}
@@ -50,7 +50,8 @@ func (s *snapshot) orderBalancers(o *order) {
 	}
 
 	// The label takes the node out of every load balancer that a controller manages, so it waits while one needs
-	// the instance. But without it a controller may undo a deregistration that a pod is waiting for.
+	// the instance. But without it, a controller may undo a deregistration. So the label is set early if a pod waits
+	// for one load balancer to drain, and the label can't affect those that still need the instance.
 	podsWait := slices.ContainsFunc(leaving, func(r balancer.Registration) bool { return !r.Ended && len(s.servedBy(r)) > 0 })
 	harmless := !slices.ContainsFunc(needing, func(r balancer.Registration) bool { return r.Managed || len(s.servedBy(r)) > 0 })
 	o.label = len(needing) == 0 || podsWait && harmless || !s.LabelWanted.IsZero()
@@ -61,8 +62,8 @@ func (s *snapshot) orderBalancers(o *order) {
 	s.awaitDraining(o)
 }
 
-// placePods has the pods that take traffic by node wait until their load balancers are known. It reports whether all are.
-func (s *snapshot) placePods(o *order) (allKnown bool) {
+// awaitDiscovery has the pods that take traffic by node wait until their load balancers are known. It reports whether all are.
+func (s *snapshot) awaitDiscovery(o *order) (allKnown bool) {
 	allKnown = true
 	for _, p := range s.pods {
 		switch {
@@ -157,7 +158,7 @@ func (s *snapshot) needsInstance(r balancer.Registration, o *order) bool {
 	case s.pods == nil || len(s.servedBy(r)) == 0:
 		return true
 	}
-	// Of the nodes whose own pods serve it, the others go first, so that no two take each other for the one that stays.
+	// If several departing nodes serve the load balancer, one stays until the others have left, so that they don't all leave at once.
 	return r.Last && (!r.OtherDeparting || s.awaitsSuccessor(r, o))
 }
 

@@ -80,8 +80,10 @@ func readHookForPlan(ctx context.Context, shared *Shared, r *record.Record) time
 		return 0
 	}
 	r.Action.Began = cmp.Or(r.Action.Began, r.Admitted)
-	if r.Warn(r.ObserveHook(*h)); h.Global > 0 && r.Policy.DrainTimeout > h.Global {
-		r.Warn(fmt.Sprintf("the drain's timeout is %s, but the hook allows only %s: raise its heartbeat timeout, of which its global timeout is a hundred times", r.Policy.DrainTimeout, h.Global))
+	r.Warn(r.ObserveHook(*h))
+	if h.Global > 0 && r.Policy.DrainTimeout > h.Global {
+		r.Warn(fmt.Sprintf("the drain's timeout is %s, but the hook allows only %s: "+
+			"raise its heartbeat timeout, of which its global timeout is a hundred times", r.Policy.DrainTimeout, h.Global))
 	}
 	return h.Global
 }
@@ -97,14 +99,18 @@ func (d *Departure) discover(ctx context.Context, s *snapshot) (balancer.View, [
 	if outcome := tracked.Outcome(); outcome.Status == report.Failed || !view.Scanned {
 		warnings = append(warnings, "load balancers may be missing from this plan: "+outcome.Reason)
 	}
-	view.Ready, view.Scanned = true, true
+	view.Ready = true
+	view.Scanned = true
 	return view, warnings
 }
 
 // firstOrder is the order at the start of the drain, with the gates as good as passed, and nothing else in the way of the label.
 func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []drain.Forecast) order {
-	s.label.done, s.pods, s.Report = true, []drain.Pod{}, s.Report.Clone()
-	s.Report.Step(report.PreDrain).Status, s.Report.Step(report.Balancers).Started = report.Done, s.now
+	s.label.done = true
+	s.pods = []drain.Pod{}
+	s.Report = s.Report.Clone()
+	s.Report.Step(report.PreDrain).Status = report.Done
+	s.Report.Step(report.Balancers).Started = s.now
 	for _, f := range forecasts {
 		if f.Fate != report.Stays {
 			s.pods = append(s.pods, f.Pod)
@@ -119,7 +125,8 @@ func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []dra
 		s.drainingTried[r.ID] = true
 	}
 	if s.node != nil {
-		if s.podCache = d.await(ctx, func(s *snapshot) bool { return s.podCache != nil }).podCache; s.podCache != nil {
+		s.podCache = d.await(ctx, func(s *snapshot) bool { return s.podCache != nil }).podCache
+		if s.podCache != nil {
 			s.podCache.AwaitAnswer(ctx)
 		}
 		s.idle = s.idleServices()
@@ -129,7 +136,8 @@ func (d *Departure) firstOrder(ctx context.Context, s *snapshot, forecasts []dra
 
 // arrange lists the pods and the load balancers, and adds up their time.
 func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o order) {
-	plan.Pods, plan.Balancers = []report.PlannedPod{}, []report.PlannedBalancer{}
+	plan.Pods = []report.PlannedPod{}
+	plan.Balancers = []report.PlannedBalancer{}
 	var overlapped, afterwards time.Duration
 	waits := map[types.UID]time.Duration{}
 	for _, r := range s.balancers.Registrations {
@@ -138,9 +146,11 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 		case s.idle[r.Service]:
 			when = "with no wait for its delay, since the node has no pod of its Service"
 		case s.Policy.Order == config.Sequential:
-			when, afterwards = "after the drain", max(afterwards, r.Delay)
+			when = "after the drain"
+			afterwards = max(afterwards, r.Delay)
 		case !slices.Contains(o.balancers.Leave, r.ID):
-			when, afterwards = "once the pods have moved or another target is healthy, since it has no other", max(afterwards, r.Delay)
+			when = "once the pods have moved or another target is healthy, since it has no other"
+			afterwards = max(afterwards, r.Delay)
 		default:
 			overlapped = max(overlapped, r.Delay)
 			for _, pod := range s.servedBy(r) {
@@ -148,7 +158,8 @@ func (s *snapshot) arrange(plan *report.Plan, forecasts []drain.Forecast, o orde
 				waits[pod.UID] = max(waits[pod.UID], r.Delay)
 			}
 		}
-		plan.Balancers = append(plan.Balancers, report.PlannedBalancer{Name: r.Name, Service: r.Service, DelaySeconds: int(r.Delay.Seconds()), When: when})
+		planned := report.PlannedBalancer{Name: r.Name, Service: r.Service, DelaySeconds: int(r.Delay.Seconds()), When: when}
+		plan.Balancers = append(plan.Balancers, planned)
 	}
 
 	// lower is when the pods of lower priorities have gone, and unblocked when those so far have. Neither counts one that blocks.

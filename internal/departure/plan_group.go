@@ -14,8 +14,11 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// PlanAll fills in what replacing these instances of r's group would do, by workload. It returns how long the slowest workload would take to move.
-func PlanAll(ctx context.Context, shared *Shared, r record.Record, instances []string, plan *report.GroupPlan) (slowest time.Duration, err error) {
+// PlanAll fills in what replacing these instances of r's group would do, by workload.
+// It returns how long the slowest workload would take to move.
+func PlanAll(
+	ctx context.Context, shared *Shared, r record.Record, instances []string, plan *report.GroupPlan,
+) (slowest time.Duration, err error) {
 	hookTimeout := readHookForPlan(ctx, shared, &r)
 	plan.Warnings = r.Report.Warnings
 	var nodes []*node.Node

@@ -15,14 +15,15 @@ import (
 // This file has the checks that come just before each act that can't be undone: forcing a pod, purging and completing.
 
 const (
-	// checkTimeout bounds the heartbeat and the fresh look at the node. recheckInterval is how long that look stays good for retries.
-	checkTimeout    = 5 * time.Second
+	// checkTimeout bounds the heartbeat, and the fresh read of the Node and its pods.
+	checkTimeout = 5 * time.Second
+	// recheckInterval is how long that read stays good for retries.
 	recheckInterval = 30 * time.Second
 )
 
 var errNotNow = errors.New("the action is closed, the departure is held, or an earlier step has to run again")
 
-// reserveHeartbeat waits for the departure's turn at Auto Scaling, so that a checkOpen under the returned context is made at once.
+// reserveHeartbeat waits for a ticket under Auto Scaling's rate limit, so that a checkOpen under the returned context is made at once.
 func (d *Departure) reserveHeartbeat(ctx context.Context) context.Context {
 	if !d.trigger.hasAction {
 		return ctx
@@ -103,7 +104,8 @@ func (d *Departure) stepCheck(name report.Name) func(context.Context) error {
 		s := d.snapshot()
 		steps := stepsFor(s.Policy)
 		this := slices.IndexFunc(steps, func(st step) bool { return st.name == name })
-		if errors.Is(err, errNotNow) || s.skip(steps[this]).Status != "" || slices.ContainsFunc(steps[:this], func(st step) bool { return !s.ended(st.name) || s.mustReopen(st) }) {
+		earlierStepIsDue := slices.ContainsFunc(steps[:this], func(st step) bool { return !s.ended(st.name) || s.mustReopen(st) })
+		if errors.Is(err, errNotNow) || s.skip(steps[this]).Status != "" || earlierStepIsDue {
 			retry.Sleep(ctx, time.Second) // the coordinator is about to interrupt the step
 			return errNotNow
 		}
@@ -132,7 +134,10 @@ func (d *Departure) recheckNode(parent context.Context) {
 		}
 		pods, err := node.Pods(ctx)
 		if err == nil {
-			d.update(func(o *observed) { o.podsAfterDrain, o.podsSeen = pods, time.Now() })
+			d.update(func(o *observed) {
+				o.podsAfterDrain = pods
+				o.podsSeen = time.Now()
+			})
 		}
 		return err
 	})

@@ -54,6 +54,7 @@ type Shared struct {
 // NewShared returns a Shared that works until ctx ends. It makes no call before it is asked to.
 func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer, settings config.Settings, clients clients.Clients) *Shared {
 	instances := instance.NewDirectory(ctx, clients.EC2, settings.ClusterName)
+	scope := balancer.Scope{Cluster: settings.ClusterName, OwnOnly: settings.Balancers == config.ClusterBalancers}
 	s := &Shared{
 		Settings: settings, Clients: clients, Log: log, Observer: observer,
 		Instances: instances,
@@ -62,7 +63,7 @@ func NewShared(ctx context.Context, log *slog.Logger, observer *notify.Observer,
 		OwnGroups: batch.Each(ctx, func(ctx context.Context, _ struct{}) ([]hook.Group, error) { return clients.Hooks.Groups(ctx) }),
 		Groups:    batch.Each(ctx, clients.Hooks.Group),
 		Hooks:     batch.Recent(ctx, hookMaxAge, clients.Hooks.Hook),
-		balancers: balancer.NewTracker(ctx, log, clients.ELB, balancer.Scope{Cluster: settings.ClusterName, OwnOnly: settings.Balancers == config.ClusterBalancers}),
+		balancers: balancer.NewTracker(ctx, log, clients.ELB, scope),
 		purger:    purge.New(ctx, clients.Purge),
 	}
 	s.LaunchHooks = batch.Recent(ctx, hookMaxAge, clients.Hooks.ForLaunchHook(settings.LaunchHookName).Hook)

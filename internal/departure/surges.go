@@ -23,7 +23,8 @@ func undoTimeoutFor(how workload.Undo) time.Duration {
 }
 
 // undoSurges leaves no pod without an owner, on an instance that lives on. On one that is being
-// terminated, the ReplicaSet would take the doomed pod back and might delete its replacement. It reports false if ctx has cut it short.
+// terminated, the ReplicaSet would take the doomed pod back and might delete its replacement.
+// It reports false if ctx has cut it short.
 func (d *Departure) undoSurges(ctx context.Context, how workload.Undo, result report.Result) bool {
 	s := d.snapshot()
 	mayHaveSurged := d.resumed || !s.Drain.Listed.IsZero()

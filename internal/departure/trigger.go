@@ -42,7 +42,10 @@ type trigger struct {
 func triggerOf(a hook.Action) trigger {
 	switch {
 	case !a.Interrupted.IsZero():
-		return trigger{open: (*Departure).openSpot, complete: (*Departure).completeSpot, resultWithoutHook: report.Interrupted, hardDeadline: true}
+		return trigger{
+			open: (*Departure).openSpot, complete: (*Departure).completeSpot,
+			resultWithoutHook: report.Interrupted, hardDeadline: true,
+		}
 	case a.Hook == "": // an operator drains it by hand
 		return trigger{
 			open: func(*Departure, context.Context, context.Context) bool { return true },
@@ -53,7 +56,10 @@ func triggerOf(a hook.Action) trigger {
 		}
 	}
 	// The margin is enough to outlast a crash.
-	return trigger{open: (*Departure).openHook, complete: (*Departure).completeHook, resultWithoutHook: report.Closed, margin: 2 * time.Minute, hasAction: true}
+	return trigger{
+		open: (*Departure).openHook, complete: (*Departure).completeHook,
+		resultWithoutHook: report.Closed, margin: 2 * time.Minute, hasAction: true,
+	}
 }
 
 // openHook makes sure that the action is still open, and keeps it so.
@@ -80,14 +86,18 @@ func (d *Departure) openHook(ctx, background context.Context) bool {
 		d.warn("the record is older than the hook's global timeout, so it is an earlier action's")
 		closed()
 	}
-	// Only a record of an earlier release can lack a policy. The default is no stand-in for the group's tags.
-	return !s.Policy.IsZero() || retry.Do(ctx, d.log(), "reading the group", func(ctx context.Context) error {
+	// A stored record may lack a policy. The group's tags must then be read, since they may override the settings.
+	if !s.Policy.IsZero() {
+		return true
+	}
+	err := retry.Do(ctx, d.log(), "reading the group", func(ctx context.Context) error {
 		group, err := d.shared.Groups.Get(ctx, action.Group)
 		if err == nil {
 			d.write(func(r *record.Record) { r.SetPolicy(d.shared.Settings, *cmp.Or(group, &hook.Group{})) })
 		}
 		return err
-	}) == nil
+	})
+	return err == nil
 }
 
 // confirmOpen retries a heartbeat until it is through, ctx ends or the action closes.
@@ -113,7 +123,10 @@ func (d *Departure) readHook(ctx context.Context) error {
 		d.warn(warning)
 		d.options.KeepAlive.Shorten(h.Heartbeat)
 	}
-	d.update(func(o *observed) { o.hookRead, o.hookErr = err == nil, err })
+	d.update(func(o *observed) {
+		o.hookRead = err == nil
+		o.hookErr = err
+	})
 	if h != nil && r.Action.Began.IsZero() && time.Since(r.Admitted) > time.Minute {
 		return d.readStart(ctx, *h)
 	}
@@ -177,7 +190,7 @@ func (d *Departure) completeSpot(ctx context.Context, check func(context.Context
 	return report.Skipped.Because("the Spot interruption has opened no lifecycle action")
 }
 
-// mayHaveAction asks in a call that all of the group's Spot instances share.
+// mayHaveAction reports whether the instance may have left InService. All of the group's Spot instances share the call.
 func (d *Departure) mayHaveAction(ctx context.Context) bool {
 	action := d.Record().Action
 	group, err := d.shared.Groups.Get(ctx, action.Group)

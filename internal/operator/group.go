@@ -16,7 +16,7 @@ import (
 	"github.com/offramp/offramp/internal/tags"
 )
 
-// bootTime is how long a plan takes a new instance to need for its Node to be ready.
+// bootTime is the time that a plan allows for a new instance's Node to become Ready.
 const bootTime = 3 * time.Minute
 
 // PlanGroup tells what a refresh of the group with these options would do.
@@ -37,7 +37,7 @@ func (o Operator) PlanGroup(ctx context.Context, name string, options refresh.Op
 		return plan, err
 	}
 	r := record.New(hook.Action{Instance: instances[0], Group: name, Hook: o.Settings.HookName}, o.Settings, *g)
-	// One node stands for all in its load balancers.
+	// The first instance's load balancers are taken to be those of all.
 	sample, sampleErr := departure.Plan(ctx, o.Shared, r)
 	var delay int
 	for _, b := range sample.Balancers {
@@ -58,7 +58,8 @@ func (o Operator) refuseExempt(ctx context.Context, instances []string) error {
 		reads.Go(func() error {
 			i, err := o.Instances.Get(ctx, id)
 			if i.Ignored {
-				return fmt.Errorf("%s is exempt from offramp, and would be terminated with no drain: protect it from scale-in, or take off its tag %s", id, tags.Ignore)
+				return fmt.Errorf("%s is exempt from offramp, and would be terminated with no drain: protect it from scale-in, or take off its tag %s",
+					id, tags.Ignore)
 			}
 			return err
 		})

@@ -74,7 +74,7 @@ func (o Operator) Plan(ctx context.Context, id string) (report.Plan, error) {
 	return departure.Plan(ctx, o.Shared, record.New(hook.Action{Instance: id, Group: group.Name, Hook: o.Settings.HookName}, o.Settings, group))
 }
 
-// holdPoll is the time between looks at the holds, in a drain by hand.
+// holdPoll is the time between reads of the holds, in a drain by hand.
 const holdPoll = 5 * time.Second
 
 // DrainOptions describe a drain with no hook.
@@ -88,8 +88,9 @@ type DrainOptions struct {
 func (o Operator) newRecord(ctx context.Context, id string, options DrainOptions) (record.Record, error) {
 	group, _, err := o.own(ctx, id)
 	if err == nil && !options.Terminating && group.ReplacesDeregistered && group.States[id] == "InService" {
-		err = fmt.Errorf("the group %s has ELB health checks, and may replace %s once that has left its load balancers. Put it in Standby first: "+
-			"aws autoscaling enter-standby --auto-scaling-group-name %[1]q --instance-ids %[2]s --should-decrement-desired-capacity", group.Name, id)
+		err = fmt.Errorf("the group %s has ELB health checks, and may replace %s once that has left its load balancers. "+
+			"Put it in Standby first: aws autoscaling enter-standby "+
+			"--auto-scaling-group-name %[1]q --instance-ids %[2]s --should-decrement-desired-capacity", group.Name, id)
 	}
 	r := record.New(hook.Action{Instance: id, Group: group.Name, Survives: !options.Terminating}, o.Settings, group)
 	r.Policy.MaxDrains = 0 // no leader would grant it a slot
@@ -191,7 +192,8 @@ func (o Operator) ResolveOwn(ctx context.Context, target string) (string, error)
 	id, err := o.Resolve(ctx, target)
 	if apierrors.IsNotFound(err) {
 		return "", UnknownError{err}
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	if group, err := o.Clients.Hooks.GroupOf(ctx, id); err != nil || group.Name != "" {

@@ -38,7 +38,7 @@ const (
 // Kind follows from the record's fields, so the two can't disagree.
 func (r Record) Kind() Kind { return kindOf(r.Action, r.Launch != nil, r.Notices != nil) }
 
-// Phase does too.
+// Phase follows from the record's fields too.
 func (r Record) Phase() Phase {
 	switch {
 	case r.Admitted.IsZero():

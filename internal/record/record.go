@@ -26,8 +26,9 @@ const (
 	maxClockSkew = 5 * time.Minute
 )
 
-// Record is the state of one departure, of one launch, or of one instance's notices. Copies of it share their maps and slices, so those
-// are replaced and never edited. Only the report's steps and warnings are edited, and Clone copies them.
+// Record is the state of one departure, of one launch, or of one instance's notices.
+// Copies of it share their maps and slices, so those are replaced and never edited.
+// Only the report's steps, warnings and harm are edited, and Clone copies them.
 type Record struct {
 	Version int         `json:"version"`
 	Action  hook.Action `json:"action"`
@@ -46,7 +47,7 @@ type Record struct {
 
 	// Tags are those of the group's tags that override a setting.
 	Tags tags.Set `json:"tags,omitempty"`
-	// Policy is fixed when the action is admitted. It is zero in a record of an earlier release.
+	// Policy is fixed when the action is admitted. It is zero in a record that the release 4424dab stored.
 	Policy Policy `json:"policy,omitzero"`
 
 	// Expires is the hook's global timeout, fixed when the hook is first read.
@@ -189,11 +190,13 @@ func (r *Record) ObserveHook(h hook.Hook) (warning string) {
 	if r.HeartbeatTimeout > 0 && h.Heartbeat >= r.HeartbeatTimeout {
 		return ""
 	}
-	r.HeartbeatTimeout, r.Expires = h.Heartbeat, cmp.Or(r.Expires, r.globalTimeout(h))
+	r.HeartbeatTimeout = h.Heartbeat
+	r.Expires = cmp.Or(r.Expires, r.globalTimeout(h))
 	if h.Heartbeat >= hook.SafeTimeout {
 		return ""
 	}
-	return fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more", h.Heartbeat, hook.SafeTimeout)
+	return fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more",
+		h.Heartbeat, hook.SafeTimeout)
 }
 
 // ObserveStart takes in when the action began. That can bring the global timeout forward, and never puts it off.

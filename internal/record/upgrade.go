@@ -21,7 +21,8 @@ var earlierReasons = map[string]report.Cause{
 	"pods may still run":                      report.PodsRemain,
 }
 
-// FillSteps adds the steps that a stored record lacks: those for gates that it has not met, and those that the release which wrote it did not have.
+// FillSteps adds the steps that a stored record lacks: those for gates that it has not met,
+// and those that the release which wrote it did not have.
 func (r *Record) FillSteps() {
 	for i, step := range report.New("", "").Steps {
 		if r.Report.Step(step.Name) != nil {
@@ -60,7 +61,8 @@ func (r *Record) Upgrade(settings config.Settings) {
 		r.Drain.NeedsRoutes = slices.ContainsFunc(pods.Stayed, func(p report.Pod) bool { return strings.HasPrefix(p.Reason, "is put back") })
 	}
 	if drain := r.Report.Step(report.Drain); drain.Pods != nil && drain.Status == report.Running {
-		r.Drain.Listed, r.Drain.InheritedClock = drain.Started, drain.Started
+		r.Drain.Listed = drain.Started
+		r.Drain.InheritedClock = drain.Started
 		r.Drain.Pods = map[types.UID]Pod{}
 		for uid, clock := range r.Drain.Clocks {
 			pod := Pod{Clock: clock}

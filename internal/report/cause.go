@@ -42,6 +42,4 @@ const (
 	ActionClosed Cause = "action-closed"
 	// Bug means that the step panicked.
 	Bug Cause = "bug"
-	// Only earlier releases give Crashes, for a step that was not run because the departure kept crashing the function.
-	Crashes Cause = "crashes"
 )

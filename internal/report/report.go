@@ -148,8 +148,7 @@ func (r Report) Clone() Report {
 	return r
 }
 
-// Shown returns the report as others get it. It has a step for gates only if the departure has met any, so that
-// a program which was written before there were gates finds each step where it was.
+// Shown returns the report as it is printed and archived. It has a step for gates only if the departure has met any.
 func (r Report) Shown() Report {
 	r.Steps = slices.DeleteFunc(slices.Clone(r.Steps), func(s Step) bool {
 		return s.Name.IsGate() && (s.Status == Pending && s.Started.IsZero() || s.Cause == NoGate)

@@ -100,7 +100,10 @@ func (waits Waits) End(at time.Time, isOver func(Wait) bool) Waits {
 		if w.Ended.IsZero() && isOver(w) {
 			w.Ended = at.UTC()
 		}
-		if w.Ended.IsZero() || w.Kind == WaitHold || w.Stalled || w.length() >= ShortestWait {
+		switch {
+		case w.Ended.IsZero():
+			kept = append(kept, w)
+		case w.Kind == WaitHold || w.Stalled || w.length() >= ShortestWait:
 			kept = append(kept, w).withoutSurplus(w.Kind)
 		}
 	}

@@ -116,7 +116,7 @@ func (s *Store) readAll(ctx context.Context, keys []string) (l Listing, err erro
 }
 
 // readEach fetches the objects side by side, and passes them to take in order. It returns an error for each that take refuses.
-func (s *Store) readEach(ctx context.Context, keys []string, take func(key string, body []byte) error) (unreadable []error, err error) {
+func (s *Store) readEach(ctx context.Context, keys []string, take func(key string, body []byte) error) (refused []error, err error) {
 	bodies, missing := make([][]byte, len(keys)), make([]bool, len(keys))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(readers)
@@ -124,7 +124,8 @@ func (s *Store) readEach(ctx context.Context, keys []string, take func(key strin
 		group.Go(func() (err error) {
 			bodies[i], _, err = s.backend.get(ctx, key)
 			// It may have been archived, or have expired, since it was listed.
-			if missing[i] = errors.Is(err, ErrMissing); missing[i] {
+			if errors.Is(err, ErrMissing) {
+				missing[i] = true
 				return nil
 			}
 			return err
@@ -138,8 +139,8 @@ func (s *Store) readEach(ctx context.Context, keys []string, take func(key strin
 			continue
 		}
 		if err := take(key, bodies[i]); err != nil {
-			unreadable = append(unreadable, fmt.Errorf("%s: %w: %w", key, ErrUnreadable, err))
+			refused = append(refused, unreadable(key, err))
 		}
 	}
-	return unreadable, nil
+	return refused, nil
 }

@@ -9,7 +9,7 @@ import (
 
 const (
 	leaseKey = "lease.json"
-	// LeaseTerm is how long a lease outlives its holder's last word.
+	// LeaseTerm is how long a lease lasts after it has been renewed.
 	LeaseTerm    = 30 * time.Second
 	leaseVersion = 1
 )
@@ -36,7 +36,8 @@ func (s *Store) TakeLease(ctx context.Context, holder string, handOver time.Time
 		if err != nil || lease.Holder != holder && time.Until(lease.Expires) > 0 {
 			return lease, err
 		}
-		lease = Lease{Version: leaseVersion, Holder: holder, Expires: time.Now().Add(LeaseTerm).UTC(), HandOver: handOver.UTC(), Replaced: lease.Replaced}
+		expires := time.Now().Add(LeaseTerm).UTC()
+		lease = Lease{Version: leaseVersion, Holder: holder, Expires: expires, HandOver: handOver.UTC(), Replaced: lease.Replaced}
 		// A race may have been lost to our own first try, whose reply never came. The next read tells.
 		if _, err = put(ctx, s, leaseKey, lease, c); !lostRace(err) {
 			break

@@ -12,7 +12,7 @@ import (
 	"github.com/offramp/offramp/internal/record"
 )
 
-// These are the objects that the release d77c805 stored, and that have another form now.
+// These are the objects that the release d77c805 stored, and that Migrate converts.
 const (
 	// oldLaunchesKey has all launches.
 	oldLaunchesKey = activePrefix + "launches"
@@ -21,7 +21,7 @@ const (
 	oldNoticesKey    = oldNoticesPrefix + "all.json"
 	// oldSpareSuffix is that of a record whose usual place an unreadable one had taken.
 	oldSpareSuffix = ".v1.json"
-	// oldTurnSuffix is that of a drain slot that outlasted its departure. None does now.
+	// oldTurnSuffix is that of a drain slot that outlasted its departure. It is only deleted.
 	oldTurnSuffix = ".turn"
 )
 

@@ -18,7 +18,8 @@ type owner struct {
 type ForeignError struct{ Bucket, Owner, Cluster string }
 
 func (e *ForeignError) Error() string {
-	return fmt.Sprintf("the bucket %s belongs to the cluster %q, so %q can't use it: give each cluster its own, or delete s3://%[1]s/%[4]s if the other no longer uses it",
+	return fmt.Sprintf("the bucket %s belongs to the cluster %q, so %q can't use it: "+
+		"give each cluster its own, or delete s3://%[1]s/%[4]s if the other no longer uses it",
 		e.Bucket, e.Owner, e.Cluster, OwnerKey)
 }
 

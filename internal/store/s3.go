@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// callTimeout bounds a call with its retries. Whoever calls has hooks to keep alive.
+	// callTimeout bounds a call with its retries. It is short, since the caller has heartbeats to send.
 	callTimeout = 5 * time.Second
-	// largest is far more than the record of a full node takes.
-	largest = 4 << 20
+	// maxObjectSize is far more than the record of a full node takes.
+	maxObjectSize = 4 << 20
 )
 
 // NewS3Client returns a client that also works with an endpoint other than AWS's.
@@ -47,7 +47,7 @@ func (b s3Bucket) get(ctx context.Context, key string) (body []byte, etag string
 		return nil, "", b.explain("reading", key, err)
 	}
 	defer out.Body.Close()
-	body, err = io.ReadAll(io.LimitReader(out.Body, largest))
+	body, err = io.ReadAll(io.LimitReader(out.Body, maxObjectSize))
 	return body, aws.ToString(out.ETag), b.explain("reading", key, err)
 }
 

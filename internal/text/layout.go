@@ -16,15 +16,19 @@ const (
 // Wrap makes s safe as Line does, and breaks it at spaces into lines of at most width characters. The first starts
 // with prefix, and the others with indent. A word is never broken, so that it can be copied. A width of 0 is no limit.
 func Wrap(prefix, s, indent string, width int) (lines []string) {
-	if s = Line(s); width <= 0 || length(prefix+s) <= width {
+	s = Line(s)
+	if width <= 0 || length(prefix+s) <= width {
 		return []string{strings.TrimRight(prefix+s, " ")}
 	}
 	line, space := prefix, ""
 	for word := range strings.FieldsSeq(s) {
 		if length(line+space+word) > width && (space != "" || length(prefix) > length(indent)) {
-			lines, line, space = append(lines, strings.TrimRight(line, " ")), indent, ""
+			lines = append(lines, strings.TrimRight(line, " "))
+			line = indent
+			space = ""
 		}
-		line, space = line+space+word, " "
+		line += space + word
+		space = " "
 	}
 	return append(lines, line)
 }

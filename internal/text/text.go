@@ -1,4 +1,4 @@
-// Package text tames text from outside.
+// Package text makes text from outside safe to print, and lays it out.
 package text
 
 import (

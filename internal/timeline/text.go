@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/text"
 )
 
-// A track is as wide as the other columns allow, within these limits. Those take about besideTrack.
+// A track is as wide as the other columns allow, within the first two limits. The other columns take about besideTrack.
 const narrowestTrack, widestTrack, besideTrack = 10, 30, 60
 
 // marks has the letter of each step. Where steps share a column, the later in this list shows.

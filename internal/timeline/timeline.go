@@ -122,7 +122,8 @@ func (t Timeline) Latest() Timeline {
 		if d.From.After(last.To) {
 			last = Timeline{Cluster: t.Cluster}
 		}
-		last.Departures, last.Span = append(last.Departures, d), last.join(d.Span)
+		last.Departures = append(last.Departures, d)
+		last.Span = last.join(d.Span)
 	}
 	return last
 }
