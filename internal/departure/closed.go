@@ -60,8 +60,8 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 	for _, pod := range s.RunningPods() {
 		add(pod.WorkloadName(), pod.Name)
 	}
-	if s.Drain.Listed.IsZero() && s.podCache != nil {
-		for _, pod := range s.podCache.View().Items {
+	if s.Drain.Listed.IsZero() {
+		for _, pod := range d.podsBeforeDrain(ctx) {
 			if pod.Stays == "" {
 				add(drain.Forecast{Pod: pod}.WorkloadName(), pod.String())
 			}
@@ -74,6 +74,29 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 		reason := "was cut off: the hook was closed while " + report.List(killed[workload]) + " still ran"
 		d.addHarm(report.Harm{Workload: workload, Cause: report.Killed, Reason: reason, Began: time.Now().UTC()})
 	}
+}
+
+// podsBeforeDrain returns the pods of a Node whose drain has not begun, so that the record has none of them.
+// A leader that finds the action closed as it takes over has no watch, and reads them. If it can't, it warns.
+func (d *Departure) podsBeforeDrain(ctx context.Context) []drain.Pod {
+	s := d.snapshot()
+	switch {
+	case s.Report.Node == "":
+		return nil
+	case s.podCache != nil:
+		return s.podCache.View().Items
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	var pods []drain.Pod
+	err := d.findNode(ctx)
+	if s := d.snapshot(); err == nil && !s.noNode() {
+		pods, err = s.node.Pods(ctx)
+	}
+	if err != nil {
+		d.warn("the hook was closed before the drain, and the pods that still ran could not be read: " + err.Error())
+	}
+	return pods
 }
 
 // keepsRunning reports whether Auto Scaling is known to have retained the instance, or to have put it back in service as it was.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/offramp/offramp/internal/record"
@@ -91,12 +92,15 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 				if tc.atGate {
 					gated := node.Get()
 					metav1.SetMetaDataAnnotation(&gated.ObjectMeta, "pre-drain.offramp/backup", "")
+					// Otherwise the Node gets this label only if the instance is seen to be dead before the action is seen to be closed.
+					metav1.SetMetaDataLabel(&gated.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
 					_, err := s.Core.Nodes().Update(t.Context(), gated, metav1.UpdateOptions{})
 					require.NoError(t, err)
 				}
 				s.after(200*second, func() {
 					s.Cloud.CloseAction(node.Instance, sandbox.Hook, tc.result)
 					if tc.collected {
+						time.Sleep(2 * second)
 						_ = s.Core.Pods(s.Namespace).Delete(t.Context(), "db", *metav1.NewDeleteOptions(0))
 					}
 				})
