@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -17,14 +16,14 @@ import (
 	"github.com/offramp/offramp/internal/store"
 )
 
-// resolveTimeout bounds the wait for the function's word on a name. Whoever places a hold is in a hurry.
+// resolveTimeout bounds the wait for the function to look a name up, since a hold is urgent.
 const resolveTimeout = 15 * time.Second
 
 // steering is the state that hold and release act on.
 type steering struct {
 	deployment
 	bucket *store.Store
-	stderr io.Writer
+	cmd    *cobra.Command
 	// target is an instance, or store.All. confirmed means that it is known to be the cluster's.
 	target    string
 	confirmed bool
@@ -87,12 +86,13 @@ func steeringCommand(g *globals, name, short string, act func(context.Context, s
 
 func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, err error) {
 	ctx := cmd.Context()
-	s = steering{stderr: cmd.ErrOrStderr(), target: store.All, confirmed: true}
+	s = steering{cmd: cmd, target: store.All, confirmed: true}
 	if s.deployment, s.bucket, err = g.records(ctx); err != nil {
 		return s, err
 	}
 	active, err := s.bucket.Underway(ctx, record.KindTerminate)
-	if s.records = active.Records; err != nil || len(args) == 0 {
+	s.records = active.Records
+	if err != nil || len(args) == 0 {
 		return s, err
 	}
 	s.target = strings.ToLower(strings.TrimSpace(args[0]))
@@ -105,8 +105,10 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 	default:
 		id, unknown, err := s.resolve(ctx)
 		if err != nil {
-			return s, fmt.Errorf("%q is neither an instance id nor the Node of a departure under way, and the function could not look it up: %w", args[0], err)
-		} else if unknown {
+			return s, fmt.Errorf("%q is neither an instance id nor the Node of a departure under way, and the function could not look it up: %w",
+				args[0], err)
+		}
+		if unknown {
 			return s, fmt.Errorf("%q is neither an instance id nor a Node of the cluster %s", args[0], s.settings.ClusterName)
 		}
 		s.target = id
@@ -115,7 +117,7 @@ func findSteering(cmd *cobra.Command, g *globals, args []string) (s steering, er
 	return s, nil
 }
 
-// confirmTarget refuses an id that the cluster is known not to have. If that can't be told, the hold is worth more than the doubt.
+// confirmTarget refuses an id that the cluster is known not to have. If the function can't be asked, it only warns.
 func (s steering) confirmTarget(ctx context.Context) error {
 	if s.confirmed {
 		return nil
@@ -125,7 +127,7 @@ func (s steering) confirmTarget(ctx context.Context) error {
 		return fmt.Errorf("%s has neither a Node nor a group in the cluster %s, so nothing was held", s.target, s.settings.ClusterName)
 	}
 	if err != nil {
-		warn(s.stderr, fmt.Sprintf("could not check that %s is one of the cluster's instances: %v", s.target, err))
+		warn(s.cmd.ErrOrStderr(), fmt.Sprintf("could not check that %s is one of the cluster's instances: %v", s.target, err))
 	}
 	return nil
 }

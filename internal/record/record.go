@@ -26,8 +26,9 @@ const (
 	maxClockSkew = 5 * time.Minute
 )
 
-// Record is the state of one departure, of one launch, or of one instance's notices. Copies of it share their maps and slices, so those
-// are replaced and never edited. Only the report's steps and warnings are edited, and Clone copies them.
+// Record is the state of one departure, of one launch, or of one instance's notices.
+// Copies of it share their maps and slices, so those are replaced and never edited.
+// Only the report's steps, warnings and harm are edited, and Clone copies them.
 type Record struct {
 	Version int         `json:"version"`
 	Action  hook.Action `json:"action"`
@@ -46,7 +47,7 @@ type Record struct {
 
 	// Tags are those of the group's tags that override a setting.
 	Tags tags.Set `json:"tags,omitempty"`
-	// Policy is fixed when the action is admitted. It is zero in a record of an earlier release.
+	// Policy is fixed when the action is admitted. It is zero in a record that the release 4424dab stored.
 	Policy Policy `json:"policy,omitzero"`
 
 	// Expires is the hook's global timeout, fixed when the hook is first read.
@@ -76,6 +77,9 @@ type Record struct {
 	Drain Drain `json:"drain,omitzero"`
 	// Outages are those that the drain has caused, and whose end has yet to be seen.
 	Outages []Outage `json:"outages,omitempty"`
+	// Lost are the pods that have gone since the last heartbeat without having been stopped in good order.
+	// If the next heartbeat finds the action closed, they went with the instance.
+	Lost []LostPod `json:"lost,omitempty"`
 	// TeardownSince is since when the cluster is gone, or wants no instances, so that no replacement can come.
 	TeardownSince time.Time `json:"teardown_since,omitzero"`
 	// ELBFailingSince is when the calls to ELB that this instance waits for began to fail.
@@ -123,18 +127,29 @@ func (r Record) Finished() bool { return r.Report.Result != "" }
 // Parks reports whether the Node is to be labelled as one whose instance will come back by itself.
 func (r Record) Parks() bool { return r.Action.Survives && r.Action.Hook != "" }
 
-// HoldChanges reports whether what the bucket says of an operator's hold is news. Nothing holds a Spot instance.
-func (r Record) HoldChanges(held bool) bool { return r.Held != held && r.Action.Interrupted.IsZero() }
+// SetHold takes in the hold that is in force, or nil if there is none. Nothing holds a Spot instance.
+func (r *Record) SetHold(holder *report.Holder) {
+	now := time.Now().UTC()
+	held := holder != nil && r.Action.Interrupted.IsZero()
+	if r.Held && !held && r.Action.Interrupted.IsZero() {
+		r.Released = now
+	}
+	r.Held = held
+	r.Report.Waits = r.Report.Waits.EndKind(now, report.WaitHold)
+	if held {
+		r.Report.Waits = r.Report.Waits.Begin(report.Wait{Kind: report.WaitHold, By: holder.By, Reason: holder.Reason, Began: now})
+	}
+}
 
-// SetHeld takes that in, and reports whether it was news.
-func (r *Record) SetHeld(held bool) (changed bool) {
-	if !r.HoldChanges(held) {
+// HoldChanges reports whether SetHold would start a hold, end one, or replace it by another.
+func (r Record) HoldChanges(holder *report.Holder) bool {
+	switch {
+	case !r.Action.Interrupted.IsZero() || r.Report.Step(report.Complete).Status.Ended() && holder != nil:
 		return false
+	case holder == nil:
+		return r.Held
 	}
-	if r.Held = held; !held {
-		r.Released = time.Now().UTC()
-	}
-	return true
+	return !r.Report.Waits.HasHold(*holder)
 }
 
 // Result returns what the hook would be completed with now.
@@ -175,11 +190,13 @@ func (r *Record) ObserveHook(h hook.Hook) (warning string) {
 	if r.HeartbeatTimeout > 0 && h.Heartbeat >= r.HeartbeatTimeout {
 		return ""
 	}
-	r.HeartbeatTimeout, r.Expires = h.Heartbeat, cmp.Or(r.Expires, r.globalTimeout(h))
+	r.HeartbeatTimeout = h.Heartbeat
+	r.Expires = cmp.Or(r.Expires, r.globalTimeout(h))
 	if h.Heartbeat >= hook.SafeTimeout {
 		return ""
 	}
-	return fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more", h.Heartbeat, hook.SafeTimeout)
+	return fmt.Sprintf("the hook's heartbeat timeout of %s is too short to outlast a crash or a hand-over: make it %s or more",
+		h.Heartbeat, hook.SafeTimeout)
 }
 
 // ObserveStart takes in when the action began. That can bring the global timeout forward, and never puts it off.

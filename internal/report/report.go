@@ -90,6 +90,8 @@ type Report struct {
 	Steps    []Step   `json:"steps"`
 	Warnings []string `json:"warnings,omitempty"`
 	Harm     []Harm   `json:"harm,omitempty"`
+	// Waits tell what kept the departure from going on, and for how long.
+	Waits Waits `json:"waits,omitempty"`
 	// Interrupted is when EC2 takes the instance whatever any hook says, if it has warned of that.
 	Interrupted time.Time `json:"interrupted,omitzero"`
 }
@@ -146,8 +148,7 @@ func (r Report) Clone() Report {
 	return r
 }
 
-// Shown returns the report as others get it. It has a step for gates only if the departure has met any, so that
-// a program which was written before there were gates finds each step where it was.
+// Shown returns the report as it is printed and archived. It has a step for gates only if the departure has met any.
 func (r Report) Shown() Report {
 	r.Steps = slices.DeleteFunc(slices.Clone(r.Steps), func(s Step) bool {
 		return s.Name.IsGate() && (s.Status == Pending && s.Started.IsZero() || s.Cause == NoGate)

@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/text"
 )
 
-// A track is as wide as the other columns allow, within these limits. Those take about besideTrack.
+// A track is as wide as the other columns allow, within the first two limits. The other columns take about besideTrack.
 const narrowestTrack, widestTrack, besideTrack = 10, 30, 60
 
 // marks has the letter of each step. Where steps share a column, the later in this list shows.
@@ -19,7 +19,7 @@ var marks = []struct {
 	step   report.Name
 	letter rune
 }{
-	{report.Cordon, 'c'}, {report.Balancers, 'b'}, {report.PreDrain, 'g'}, {report.PreTerminate, 't'},
+	{waitBar, 'w'}, {holdBar, 'h'}, {report.Cordon, 'c'}, {report.Balancers, 'b'}, {report.PreDrain, 'g'}, {report.PreTerminate, 't'},
 	{report.Volumes, 'v'}, {report.Drain, 'd'}, {report.Purge, 'p'},
 }
 
@@ -78,7 +78,7 @@ func (t Timeline) departureRows(columns int) (rows [][]string, notes []string) {
 				}
 			}
 		}
-		rows = append(rows, []string{d.Instance, string(track), d.Took(), d.State(), cmp.Or(d.Trouble(), "-")})
+		rows = append(rows, []string{d.Instance, string(track), d.Took(), d.State(), cmp.Or(d.Incident(), "-")})
 	}
 	var legend []string
 	for _, mark := range marks {
