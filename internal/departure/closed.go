@@ -62,7 +62,7 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 	}
 	if s.Drain.Listed.IsZero() {
 		for _, pod := range d.podsBeforeDrain(ctx) {
-			if pod.Stays == "" {
+			if pod.MustGo() {
 				add(drain.Forecast{Pod: pod}.WorkloadName(), pod.String())
 			}
 		}
