@@ -10,6 +10,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
+  # Say on the Node what is happening, in the conditions DrainInProgress, Drained and MaintenancePlanned.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
   # Watch the node's pods go, and their replacements come. Only ON_FAILURE=continue deletes one, when it stays blocked.
   - apiGroups: [""]
     resources: [pods]
@@ -43,7 +47,7 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [list, watch]
-  # For offramp plan and offramp check: tell which pods are a load balancer's IP targets.
+  # For offramp plan, offramp check and MODE=observe: tell which pods are a load balancer's IP targets.
   - apiGroups: [elbv2.k8s.aws]
     resources: [targetgroupbindings]
     verbs: [list]

@@ -38,6 +38,7 @@ var (
 	deleteGrant  = grant{"rbac/delete-node.yaml", rule("", "nodes", "delete")}
 	baseGrant    = grant{"rbac.yaml", slices.Concat(
 		rule("", "nodes", "get", "list", "watch", "patch"),
+		rule("", "nodes/status", "patch"),
 		rule("", "pods", "list", "watch", "delete"),
 		rule("", "pods/eviction", "create"),
 		rule("policy", "poddisruptionbudgets", "list", "watch"),

@@ -125,6 +125,8 @@ type Departure struct {
 	background sync.WaitGroup
 	// changed fires for a change of the snapshot, balancersChanged for one in the tracker, and drainChanged for one of drainOptions.
 	changed, balancersChanged, drainChanged change.Signal
+	// recordChanged fires for every write to the record.
+	recordChanged change.Signal
 
 	mu           sync.Mutex
 	record       record.Record
@@ -174,7 +176,9 @@ func (d *Departure) Run(ctx context.Context) {
 		d.spawn(func() { d.watchWhileQueued(background) })
 	}
 	d.spawn(func() { d.timeOutages(background) })
+	writeLastConditions := d.startConditions(background)
 	if d.coordinate(ctx) {
+		writeLastConditions()
 		d.finish(ctx, background)
 	}
 	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
@@ -198,6 +202,7 @@ func (d *Departure) write(f func(*record.Record)) {
 	defer d.mu.Unlock()
 	d.record = d.record.Clone() // snapshots keep the steps as they were
 	f(&d.record)
+	d.recordChanged.Notify()
 }
 
 // saveNow stores the record before an act that a crash must not make the next leader miss.

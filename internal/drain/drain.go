@@ -84,6 +84,7 @@ type run struct {
 		pods   []Pod
 		state  record.Drain
 		report report.Pods
+		blocks toldBlocks
 	}
 }
 

@@ -2,7 +2,11 @@ package drain
 
 import (
 	"cmp"
+	"fmt"
+	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/notify"
@@ -23,6 +27,12 @@ type told struct {
 	stalled, mistake bool
 	// warned is the first warning that still stands, and warnedOf the deadline in the last.
 	warned, warnedOf time.Time
+}
+
+// toldBlocks is how things stood when the drain last looked for blocks that have cleared.
+type toldBlocks struct {
+	stalled     []types.UID
+	catchUpEnds time.Time
 }
 
 // news gathers what one pass has to say of the pods.
@@ -52,12 +62,21 @@ func (n *news) note(t *tracked, p podState, d decision) {
 	case t.Terminating && d.action == wait && !p.stopping.IsZero() && n.hasCome(p.stopping.Add(slowStop), p.now):
 		n.stopping = append(n.stopping, pod)
 	}
+	if d.warnAt.IsZero() && d.action == wait && p.graceWasCutForSpot() {
+		// A pod that stops promptly has lost nothing.
+		d.warnAt = p.stopping.Add(min(slowStop, t.deletionGrace/2))
+		pod.Reason = fmt.Sprintf("is stopping, with its grace period cut from %s to %s", t.Grace, t.deletionGrace)
+	}
 	// A warning waits a moment for its cause, unless it has waited long, or the departure's deadline is too near for that.
 	urgent := change.Due(p.options.Deadline, p.now.Add(3*notify.LeadTime))
 	explained := t.unreadyKnown || urgent || n.hasCome(change.Latest(d.warnAt, p.firstSeen).Add(notify.LeadTime), p.now)
 	if explained && n.warn(&t.told, d.warnAt, pod.Deadline(), p.now) {
 		n.due = append(n.due, pod)
 	}
+}
+
+func (p podState) graceWasCutForSpot() bool {
+	return p.options.ShortenGrace && !p.stopping.IsZero() && p.pod.deletionGrace < p.pod.Grace
 }
 
 // noteBlocked tells of a block only once it has stopped moving, so that a healthy roll is quiet.
@@ -74,6 +93,7 @@ func (n *news) noteBlocked(t *tracked, pod report.Pod, p podState, d decision) {
 	stalled := stuck && !pod.Completing && t.unreadyKnown
 	if stalled {
 		pod.StalledSince = change.Latest(since, t.movedAt)
+		t.state.Stalled = true
 	}
 	n.blocked = append(n.blocked, pod)
 	if stuck || change.Due(d.warnAt, p.now) {
@@ -134,7 +154,36 @@ func (r *run) tell(n news, over bool) {
 	if len(n.due) > 0 {
 		r.Notify(notify.Event{Kind: notify.PodsDue, Pods: n.due})
 	}
+	r.tellUnblocked()
 }
+
+// tellUnblocked says which pods remain, once a pod that had stalled has begun to stop or has gone. A hold, or progress that leaves
+// the pod where it is, clears no block. It also tells after a hand-over, which may have lost that news, and after an outage
+// of the API server, which is a block too.
+func (r *run) tellUnblocked() {
+	var stalled []types.UID
+	for uid, t := range r.tracked {
+		t.state.Stalled = t.state.Stalled && t.hasYetToStop()
+		if t.state.Stalled {
+			stalled = append(stalled, uid)
+		}
+	}
+	last := r.told.blocks
+	r.told.blocks = toldBlocks{stalled: stalled, catchUpEnds: r.catchUpEnds}
+	cleared := slices.ContainsFunc(last.stalled, func(uid types.UID) bool { return !slices.Contains(stalled, uid) })
+	if !cleared && last.catchUpEnds.Equal(r.catchUpEnds) {
+		return
+	}
+	var remaining []report.Pod
+	for _, t := range r.tracked {
+		if t.hasYetToStop() {
+			remaining = append(remaining, t.described(""))
+		}
+	}
+	r.Notify(notify.Event{Kind: notify.PodsRemaining, Pods: remaining})
+}
+
+func (t *tracked) hasYetToStop() bool { return t.Stays == "" && !t.gone && !t.Terminating }
 
 // tellMistake warns of an annotation with a wrong value, once in a departure.
 func (r *run) tellMistake(t *tracked) {

@@ -172,6 +172,10 @@ const TheCordon = "the cordon"
 // Unmark takes off what offramp put on, and returns what that was. Of what others did, it takes off only
 // what cluster-autoscaler left on a node that it removed, and that has come back.
 func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
+	// The conditions go first, since no tick looks at the Node again once its label has gone. A refusal must not keep it cordoned.
+	if err := n.clearConditions(ctx); err != nil && !errors.Is(err, ErrConditionsRefused) {
+		return nil, err
+	}
 	_, err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {
 		marks, taints := marksOf(node), slices.Clone(node.Spec.Taints)
 		scaledDown := slices.Contains(marks, markAutoscaler) && slices.ContainsFunc(taints, isAutoscalers)

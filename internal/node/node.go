@@ -101,16 +101,6 @@ func statusOf(n *corev1.Node, client *kube.Client) Status {
 	return s
 }
 
-// ReadyCondition returns the Node's, or the zero value.
-func ReadyCondition(n *corev1.Node) corev1.NodeCondition {
-	for _, c := range n.Status.Conditions {
-		if c.Type == corev1.NodeReady {
-			return c
-		}
-	}
-	return corev1.NodeCondition{}
-}
-
 // Watch calls tell with the Node's status, at each change until ctx ends.
 func (n *Node) Watch(ctx context.Context, log *slog.Logger, tell func(Status)) {
 	last := n.Status

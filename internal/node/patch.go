@@ -14,8 +14,8 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// nodePatch is a JSON merge patch. Its resource version makes it conditional,
-// since such a patch replaces the whole list of taints.
+// nodePatch changes either a Node's metadata and spec, or its conditions. Its resource version makes it conditional,
+// since it replaces the whole list of taints, and must not replace a condition that another writer has just set.
 type nodePatch struct {
 	Metadata struct {
 		ResourceVersion string             `json:"resourceVersion"`
@@ -26,6 +26,9 @@ type nodePatch struct {
 		Unschedulable *bool           `json:"unschedulable,omitempty"`
 		Taints        *[]corev1.Taint `json:"taints,omitempty"`
 	} `json:"spec,omitzero"`
+	Status struct {
+		Conditions []conditionPatch `json:"conditions"`
+	} `json:"status,omitzero"`
 }
 
 // patch applies what edit fills in, unless edit reports that nothing is missing. It returns the Node's status after that.
@@ -37,10 +40,7 @@ func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, 
 			status = statusOf(node, n.Client)
 			return false, nil
 		}
-		body, err := json.Marshal(p)
-		if err == nil {
-			node, err = n.Client.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{})
-		}
+		node, err = n.send(ctx, p)
 		if err == nil {
 			status = statusOf(node, n.Client)
 			n.remember(node)
@@ -72,9 +72,21 @@ func (n *Node) patch(ctx context.Context, doing string, edit func(*corev1.Node, 
 	return status, nil
 }
 
+func (n *Node) send(ctx context.Context, p nodePatch) (*corev1.Node, error) {
+	body, err := json.Marshal(p)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.Status.Conditions) > 0 {
+		return n.Client.Core.Nodes().Patch(ctx, n.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	}
+	return n.Client.Core.Nodes().Patch(ctx, n.Name, types.MergePatchType, body, metav1.PatchOptions{})
+}
+
 func (n *Node) remember(node *corev1.Node) {
 	n.latest.Store(&corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{ResourceVersion: node.ResourceVersion, Labels: node.Labels, Annotations: node.Annotations},
 		Spec:       node.Spec,
+		Status:     corev1.NodeStatus{Conditions: node.Status.Conditions},
 	})
 }

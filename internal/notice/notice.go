@@ -54,6 +54,8 @@ type Entry struct {
 	// Replacement is how far the request to Auto Scaling has got, and Asked is when it was last begun.
 	Replacement Progress  `json:"replacement,omitempty"`
 	Asked       time.Time `json:"asked,omitzero"`
+	// Condition is set from when its Node is to get the condition MaintenancePlanned until that has been removed again.
+	Condition Progress `json:"condition,omitempty"`
 	// Group is as it was when the cordon or the replacement was last wanted.
 	Group GroupSize `json:"group,omitzero"`
 }
@@ -131,7 +133,7 @@ func (e Entry) Wanted(s config.Settings, now time.Time) (wanted config.OnNotice,
 // Idle reports whether there is nothing to do, or to undo.
 func (e Entry) Idle(s config.Settings, now time.Time) bool {
 	wanted, _ := e.Wanted(s, now)
-	return wanted == config.IgnoreNotice && e.Cordon == "" && e.Replacement == ""
+	return wanted == config.IgnoreNotice && e.Cordon == "" && e.Replacement == "" && e.Condition == ""
 }
 
 // Spent reports whether an idle entry can be forgotten.

@@ -89,6 +89,9 @@ func (r Reconciler) Reconcile(ctx context.Context, id string, e Entry) (Result, 
 			result = Result{Ignored: "the group of " + id + " acts on rebalance recommendations itself", Forget: s.Spent(now)}
 		}
 	}
+	if err == nil {
+		err = r.updateCondition(ctx, &s, result.Forget)
+	}
 	return result, errors.Join(err, r.Save(ctx, s.Entry))
 }
 

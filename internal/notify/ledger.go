@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// mostReceipts bounds a ledger, at about 1.5 MB.
+	// mostReceipts bounds a ledger. A receipt takes about 75 bytes, and one for an open block about 400.
 	mostReceipts = 20_000
 	// ledgerTimeout bounds a call to the bucket. It is better to repeat a message than to be late with it.
 	ledgerTimeout = time.Second
@@ -24,6 +24,8 @@ type Delivered map[string]Receipt
 type Receipt struct {
 	Expires  int64 `json:"expires"`
 	Deadline int64 `json:"deadline,omitempty"`
+	// Block is set for a blocked pod.
+	Block block `json:"block,omitzero"`
 }
 
 // LedgerStore keeps receipts for the next invocation.
@@ -44,7 +46,13 @@ type ledger struct {
 // has reports whether the note would be a repetition.
 func (l *ledger) has(n *note) bool {
 	r, ok := l.receipt(n.key)
-	return ok && (!n.isAboutDeadline() || n.Deadline.Sub(time.Unix(r.Deadline, 0)).Abs() < sameDeadline)
+	switch {
+	case !ok, r.Block.State == blockOver, r.Block.State == blockClosed:
+		return false
+	case n.isAboutDeadline():
+		return n.Deadline.Sub(time.Unix(r.Deadline, 0)).Abs() < sameDeadline
+	}
+	return true
 }
 
 func (l *ledger) receipt(key string) (Receipt, bool) {
@@ -54,13 +62,28 @@ func (l *ledger) receipt(key string) (Receipt, bool) {
 	return r, ok && r.Expires > time.Now().Unix()
 }
 
-func (l *ledger) add(n *note) {
-	r := Receipt{Expires: time.Now().Add(memory[n.topic]).Unix()}
-	if n.isAboutDeadline() {
-		r.Deadline = n.Deadline.Unix()
+// add records notes that have been delivered.
+func (l *ledger) add(notes []*note) {
+	for _, n := range notes {
+		switch n.topic {
+		case TopicBlocked:
+			l.setBlock(n.BlockID, blockOf(n, blockTold))
+			if n.PDB != "" {
+				l.put(pdbKey(n.PDB), Receipt{Expires: time.Now().Add(pdbQuietTime).Unix()})
+			}
+		case TopicUnblocked:
+			l.setBlock(n.BlockID, block{State: blockClosed})
+		default:
+			r := Receipt{Expires: time.Now().Add(memory[n.topic]).Unix()}
+			if n.isAboutDeadline() {
+				r.Deadline = n.Deadline.Unix()
+			}
+			l.put(n.key, r)
+		}
 	}
-	l.put(n.key, r)
 }
+
+func pdbKey(pdb string) string { return digest("pdb", pdb) }
 
 // put keeps the later of two receipts.
 func (l *ledger) put(key string, r Receipt) {

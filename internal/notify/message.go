@@ -26,6 +26,7 @@ type Topic string
 const (
 	TopicStarted        Topic = "departure-started"
 	TopicBlocked        Topic = "pods-blocked"
+	TopicUnblocked      Topic = "pods-unblocked"
 	TopicWarning        Topic = "pods-warning"
 	TopicForced         Topic = "pods-forced"
 	TopicHoldForgotten  Topic = "hold-forgotten"
@@ -37,8 +38,13 @@ const (
 
 // topics has them in the order in which they happen to an instance.
 var topics = []Topic{
-	TopicLaunchTimedOut, TopicReplacing, TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicHoldForgotten, TopicHoldEnding, TopicEnded,
+	TopicLaunchTimedOut, TopicReplacing, TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicUnblocked,
+	TopicHoldForgotten, TopicHoldEnding, TopicEnded,
 }
+
+// spotAdvice is what can be done about the pods of a Spot instance.
+const spotAdvice = "EC2 takes a Spot instance at that time, and no hold or PDB can delay it. " +
+	"Make sure that other nodes have room for its pods, and keep pods that need over two minutes to move off Spot instances."
 
 // Message is what a webhook gets as JSON, and an event bus as an event's detail.
 type Message struct {
@@ -49,7 +55,9 @@ type Message struct {
 	// Trouble means that a person should look.
 	Trouble bool   `json:"trouble"`
 	Summary string `json:"summary"`
-	// Deadline is the earliest of the items'.
+	// Advice says what can be done, where no command can help.
+	Advice string `json:"advice,omitempty"`
+	// Deadline is the earliest deadline of the items.
 	Deadline time.Time `json:"deadline,omitzero"`
 	Command  string    `json:"command"`
 	// Items come in the order of their deadlines. Omitted counts those for which there was no room.
@@ -64,10 +72,14 @@ type Message struct {
 type Item struct {
 	// ID is the same if the item is delivered twice.
 	ID string `json:"id"`
+	// BlockID is the same in a pods-blocked item and in the pods-unblocked item that ends it.
+	BlockID string `json:"block_id,omitempty"`
 	// Instance is empty only for a hold on all departures.
 	Instance string `json:"instance,omitempty"`
 	Node     string `json:"node,omitempty"`
 	Group    string `json:"group,omitempty"`
+	// Interrupted is when EC2 takes the instance, if it has had a Spot warning.
+	Interrupted time.Time `json:"interrupted,omitzero"`
 	// Pod and PDB are named namespace/name.
 	Pod   string `json:"pod,omitempty"`
 	PDB   string `json:"pdb,omitempty"`
@@ -119,7 +131,14 @@ func compose(cluster string, notes []*note, now time.Time) Message {
 		}
 	}
 	m.Omitted = len(notes) - len(m.Items)
-	m.Summary, m.Command = m.summary(), m.command()
+	m.Summary = m.summary()
+	m.Command = m.command()
+	if first := notes[0]; first.isSpot() {
+		m.Summary = "Spot interruption at " + clock(first.Interrupted) + ": " + m.Summary
+		if m.Topic == TopicBlocked || m.Topic == TopicWarning {
+			m.Advice = spotAdvice
+		}
+	}
 	return m
 }
 
@@ -146,17 +165,17 @@ func (m Message) instances() []string {
 
 func (m Message) summary() string {
 	first := m.notes[0]
-	nodes, pods, are, were := first.place(), first.Pod, "is", "was"
-	if pods == "" && m.Topic == TopicBlocked {
+	nodes, pods := first.place(), cmp.Or(first.Pod, "the pods")
+	are, were := "is", "was"
+	if first.Pod == "" && first.BlockID != "" {
 		pods = "an API server that can't be reached"
-	} else if pods == "" {
-		pods = "the pods"
 	}
 	if n := len(m.instances()); n > 1 {
 		nodes = report.Count(n, "node")
 	}
 	if len(m.notes) > 1 {
-		pods, are, were = report.Count(len(m.notes), "pod"), "are", "were"
+		pods = report.Count(len(m.notes), "pod")
+		are, were = "are", "were"
 	}
 	switch m.Topic {
 	case TopicLaunchTimedOut:
@@ -167,6 +186,8 @@ func (m Message) summary() string {
 		return fmt.Sprintf("%s %s departing", nodes, are)
 	case TopicBlocked:
 		return fmt.Sprintf("%s %s blocking the drain of %s", pods, are, nodes)
+	case TopicUnblocked:
+		return fmt.Sprintf("%s %s no longer blocking the drain of %s", pods, are, nodes)
 	case TopicWarning:
 		return fmt.Sprintf("%s on %s will be %s %s", pods, nodes, m.fate(), m.when())
 	case TopicForced:
@@ -216,7 +237,7 @@ func (m Message) command() string {
 	}
 	target := cmp.Or(instance, "--all")
 	switch {
-	case m.Topic == TopicBlocked, m.Topic == TopicWarning:
+	case (m.Topic == TopicBlocked || m.Topic == TopicWarning) && !m.notes[0].isSpot():
 		return "offramp hold " + target
 	case m.Topic == TopicHoldForgotten && len(m.notes) == 1:
 		return "offramp release " + target
@@ -227,6 +248,8 @@ func (m Message) command() string {
 	}
 	return strings.TrimSpace("offramp status " + instance)
 }
+
+func (i Item) isSpot() bool { return !i.Interrupted.IsZero() }
 
 // place names the item's node for a reader.
 func (i Item) place() string {

@@ -36,8 +36,10 @@ type note struct {
 	subject string
 	// key is the same each time that the same thing is told.
 	key string
-	// sendAt is when it has waited long enough for others to share its message.
-	sendAt time.Time
+	// at is the time of its event, and sendAt is when it has waited long enough for others to share its message.
+	at, sendAt time.Time
+	// remaining is set only for a sweep. It has the subjects whose blocks have not cleared.
+	remaining map[string]bool
 }
 
 // notesOf returns what an event has to tell people.
@@ -47,6 +49,8 @@ func notesOf(e Event) []*note {
 		return []*note{newNote(TopicStarted, e, report.Pod{}, "")}
 	case PodsStalled:
 		return podNotes(TopicBlocked, e, started(e.Report, report.Drain))
+	case PodsRemaining:
+		return []*note{newSweep(e)}
 	case PodsDue:
 		return podNotes(TopicWarning, e, "")
 	case PodForced:
@@ -58,8 +62,9 @@ func notesOf(e Event) []*note {
 	case Ended:
 		cause := shortcomings(e.Report)
 		n := newNote(TopicEnded, e, report.Pod{Reason: cause}, started(e.Report, report.Cordon)+string(e.Report.Result))
-		n.Result, n.trouble = e.Report.Result, cause != ""
-		return []*note{n}
+		n.Result = e.Report.Result
+		n.trouble = cause != ""
+		return []*note{n, newSweep(e)}
 	case LaunchEnded:
 		if e.Cause == "" {
 			return nil
@@ -102,11 +107,16 @@ func ActionOn(pod report.Pod) Action {
 // newNote makes a note of a pod, or of the departure if the pod has no name. occasion tells one departure of an instance from the next.
 func newNote(topic Topic, e Event, pod report.Pod, occasion string) *note {
 	r := e.Report
-	n := &note{topic: topic, trouble: topic != TopicStarted && topic != TopicReplacing, subject: subjectOf(r.Instance, pod), Item: Item{
-		Instance: r.Instance, Node: r.Node, Group: r.Group, Pod: pod.Name, PDB: pod.PDB, Cause: clip(text.Line(pod.Why()), longestCause),
-	}}
+	n := &note{topic: topic, trouble: topic != TopicStarted && topic != TopicReplacing, subject: subjectOf(r.Instance, pod), at: e.At}
+	n.Item = Item{
+		Instance: r.Instance, Node: r.Node, Group: r.Group, Interrupted: r.Interrupted.UTC(),
+		Pod: pod.Name, PDB: pod.PDB, Cause: clip(text.Line(pod.Why()), longestCause),
+	}
 	n.key = digest(string(topic), n.subject, occasion)
 	n.ID = n.key
+	if topic == TopicBlocked {
+		n.BlockID = n.key
+	}
 	return n
 }
 

@@ -88,7 +88,9 @@ func (n *Notifier) Sink(ctx context.Context, log *slog.Logger) Sink {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	s := &session{Notifier: n, log: log.With("destination", n.destination.name()), stalled: map[string]*note{}}
 	s.warningBox, s.otherBox = newOutbox(ctx, s, n.warnings), newOutbox(ctx, s, n.others)
-	kinds := []Kind{Started, PodsStalled, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing}
+	kinds := []Kind{
+		Started, PodsStalled, PodsRemaining, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing,
+	}
 	return Sink{Kinds: kinds, Concurrency: 1, Send: s.take, Flush: func(flush context.Context) {
 		defer cancel()
 		defer context.AfterFunc(flush, cancel)()
@@ -107,10 +109,11 @@ func (s *session) take(_ context.Context, e Event) {
 		return
 	}
 	for _, n := range notes {
-		if n.sendAt = e.At.Add(gatherTime); n.topic == TopicBlocked {
+		n.sendAt = e.At.Add(gatherTime)
+		if n.topic == TopicBlocked || n.isSweep() {
 			n.sendAt = e.At.Add(blockGatherTime)
 		}
-		if n.trouble || !s.OnlyTrouble {
+		if n.trouble || n.isSweep() || !s.OnlyTrouble {
 			s.otherBox.add(n)
 		}
 	}

@@ -34,6 +34,8 @@ const (
 	// An invocation that resumes a drain tells both again, since its predecessor may have died before its sinks could.
 	PodsStalled
 	PodsDue
+	// PodsRemaining has, in Pods, all that have yet to begin to stop. Any other block of the instance has cleared.
+	PodsRemaining
 	PodEvicted       // Pods
 	PodForced        // Pods, Grace
 	PodMisconfigured // Pods: one whose own or namespace's annotation has a wrong value

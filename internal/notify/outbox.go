@@ -17,6 +17,8 @@ import (
 const (
 	// mostWaiting bounds an outbox whose destination is down.
 	mostWaiting = 10_000
+	// mostUnblocked is how many cleared blocks always fit in a message. One that was omitted would leave its page open.
+	mostUnblocked = 150
 	// The pause after a failure doubles from the first of these to the second.
 	firstRetry, slowestRetry = 250 * time.Millisecond, 10 * time.Second
 	// pdbQuietTime is how long after a message about a PDB's blocked pods it is no news that it blocks more.
@@ -102,7 +104,13 @@ func (o *outbox) wait() int {
 	o.sender.Wait()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.lost + len(o.waiting)
+	undelivered := o.lost
+	for _, n := range o.waiting {
+		if !n.isSweep() {
+			undelivered++
+		}
+	}
+	return undelivered
 }
 
 func (o *outbox) run() {
@@ -164,32 +172,62 @@ func (o *outbox) settle(notes []*note, lost bool) {
 func (o *outbox) send(notes []*note) bool {
 	s := o.session
 	// The last leader may have been delivering until a moment ago.
-	if err := o.ledger.load(o.ctx, timeToLoad(notes)); err != nil {
-		s.log.Debug("could not read what has been delivered", "error", err)
+	loadErr := o.ledger.load(o.ctx, timeToLoad(notes))
+	if loadErr != nil {
+		s.log.Debug("could not read what has been delivered", "error", loadErr)
 	}
-	var news, repeats, early []*note
-	unsaved := false
-	for _, n := range notes {
-		switch {
-		case o.ledger.has(n):
-			repeats = append(repeats, n)
-		case o.pdbIsKnown(n):
-			o.ledger.add(n)
-			repeats, unsaved = append(repeats, n), true
-		case n.topic == TopicForced && s.warningBox.holds(TopicWarning, n.subject):
-			early = append(early, n)
-		default:
-			news = append(news, n)
-		}
-	}
-	o.settle(repeats, false)
-	delivered, done := o.deliver(s.messages(news))
-	if delivered || unsaved {
+	sorted := o.sort(notes)
+	o.settle(sorted.repeats, false)
+	swept := o.ledger.sweep(sorted.sweeps)
+	unblocked := slices.DeleteFunc(o.ledger.unblocked(), func(n *note) bool { return sorted.newBlocks[n.BlockID] })
+	delivered, done := o.deliver(s.messages(slices.Concat(sorted.news, unblocked)))
+	if delivered || swept || sorted.implied {
 		if err := o.ledger.save(o.ctx); err != nil {
 			s.log.Debug("could not store what has been delivered", "error", err)
 		}
 	}
-	return done && len(early) == 0
+	// A sweep is repeated until it has seen every block: those in the bucket, and those that have only just been delivered.
+	if loadErr != nil && len(sorted.sweeps) > 0 {
+		return false
+	}
+	if done && len(sorted.newBlocks) == 0 {
+		o.settle(sorted.sweeps, false)
+	}
+	return done && !sorted.early
+}
+
+// sortedNotes are the notes of one try, by what is to be done with them.
+type sortedNotes struct {
+	news, repeats, sweeps []*note
+	// newBlocks has the ids of the blocks among the news.
+	newBlocks map[string]bool
+	// implied means that the ledger has gained a block that is not delivered, and early that a note has to wait for its warning.
+	implied, early bool
+}
+
+func (o *outbox) sort(notes []*note) sortedNotes {
+	sorted := sortedNotes{newBlocks: map[string]bool{}}
+	openPDBs := o.ledger.blockingPDBs(blockTold, blockImplied)
+	for _, n := range notes {
+		switch {
+		case n.isSweep():
+			sorted.sweeps = append(sorted.sweeps, n)
+		case o.ledger.has(n):
+			sorted.repeats = append(sorted.repeats, n)
+		case openPDBs[n.PDB] && o.pdbIsKnown(n):
+			o.ledger.setBlock(n.BlockID, blockOf(n, blockImplied))
+			sorted.repeats = append(sorted.repeats, n)
+			sorted.implied = true
+		case n.topic == TopicForced && o.session.warningBox.holds(TopicWarning, n.subject):
+			sorted.early = true
+		case n.topic == TopicBlocked:
+			sorted.news = append(sorted.news, n)
+			sorted.newBlocks[n.BlockID] = true
+		default:
+			sorted.news = append(sorted.news, n)
+		}
+	}
+	return sorted
 }
 
 // deliver sends messages in order, until one fails. It reports whether any was delivered, and whether none is left.
@@ -201,8 +239,9 @@ func (o *outbox) deliver(messages []Message) (some, all bool) {
 		for i, err := range outcomes {
 			switch notes := messages[i].notes; {
 			case err == nil:
-				o.record(notes)
-				settled, some = append(settled, notes...), true
+				o.ledger.add(notes)
+				settled = append(settled, notes...)
+				some = true
 			case errors.As(err, new(rejectedError)):
 				rejected = append(rejected, notes...)
 			default:
@@ -223,20 +262,12 @@ func (o *outbox) deliver(messages []Message) (some, all bool) {
 	return some, all
 }
 
-func (o *outbox) record(notes []*note) {
-	for _, n := range notes {
-		if o.ledger.add(n); n.topic == TopicBlocked && n.PDB != "" {
-			o.ledger.put(digest("pdb", n.PDB), Receipt{Expires: time.Now().Add(pdbQuietTime).Unix()})
-		}
-	}
-}
-
 // pdbIsKnown reports whether the note tells of a block by a PDB that people have just been told of.
 func (o *outbox) pdbIsKnown(n *note) bool {
 	if !o.session.OnlyTrouble || n.topic != TopicBlocked {
 		return false
 	}
-	_, known := o.ledger.receipt(digest("pdb", n.PDB))
+	_, known := o.ledger.receipt(pdbKey(n.PDB))
 	return known
 }
 
@@ -251,7 +282,7 @@ func timeToLoad(notes []*note) time.Duration {
 	return timeout
 }
 
-// messages makes one message for each topic, or for each topic and instance.
+// messages makes one message for each topic, or for each topic and instance. Spot instances get their own, since no hold can help them.
 func (s *session) messages(notes []*note) (messages []Message) {
 	for _, topic := range topics {
 		groups := map[string][]*note{}
@@ -260,12 +291,20 @@ func (s *session) messages(notes []*note) (messages []Message) {
 			case n.topic != topic:
 			case s.destination.perInstance():
 				groups[n.Instance] = append(groups[n.Instance], n)
+			case n.isSpot():
+				groups["spot"] = append(groups["spot"], n)
 			default:
 				groups[""] = append(groups[""], n)
 			}
 		}
-		for _, instance := range slices.Sorted(maps.Keys(groups)) {
-			messages = append(messages, compose(s.Cluster, groups[instance], time.Now()))
+		most := mostWaiting
+		if topic == TopicUnblocked {
+			most = mostUnblocked
+		}
+		for _, key := range slices.Sorted(maps.Keys(groups)) {
+			for part := range slices.Chunk(groups[key], most) {
+				messages = append(messages, compose(s.Cluster, part, time.Now()))
+			}
 		}
 	}
 	return messages

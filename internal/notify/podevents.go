@@ -102,21 +102,30 @@ func (p *podEvents) failed(pod report.Pod, namespace string, err error) {
 
 func podEvent(e Event, pod report.Pod) *corev1.Event {
 	node := Item{Instance: e.Report.Instance, Node: e.Report.Node}.place()
-	kind, reason, message := corev1.EventTypeWarning, "", ""
+	kind := corev1.EventTypeWarning
+	var reason, message string
 	switch e.Kind {
 	case PodEvicted:
-		kind, reason, message = corev1.EventTypeNormal, "Evicted", "offramp evicted the pod to drain "+node
+		kind = corev1.EventTypeNormal
+		reason = "Evicted"
+		message = "offramp evicted the pod to drain " + node
 	case PodRemoved:
-		kind, reason, message = corev1.EventTypeNormal, "Deleted", fmt.Sprintf("offramp deleted the pod to drain %s: it %s", node, pod.Reason)
+		kind = corev1.EventTypeNormal
+		reason = "Deleted"
+		message = fmt.Sprintf("offramp deleted the pod to drain %s: it %s", node, pod.Reason)
 	case PodForced:
-		reason, message = "Forced", fmt.Sprintf("offramp deleted the pod with a grace period of %s, since its time to leave %s was up: it %s", e.Grace, node, pod.Why())
+		reason = "Forced"
+		message = fmt.Sprintf("offramp deleted the pod with a grace period of %s, since its time to leave %s was up: it %s",
+			e.Grace, node, pod.Why())
 	case PodsDue:
-		verb := map[Action]string{Force: "delete", Evict: "evict", CutOff: "stop waiting for"}[ActionOn(pod)]
-		reason, message = "DrainDeadline", fmt.Sprintf("offramp will %s the pod at %s, unless somebody runs offramp hold %s: it %s", verb, clock(pod.Deadline()), e.Report.Instance, pod.Why())
+		reason = "DrainDeadline"
+		message = deadlineMessage(e.Report, pod)
 	case PodMisconfigured:
-		reason, message = "InvalidAnnotation", pod.Reason
+		reason = "InvalidAnnotation"
+		message = pod.Reason
 	default:
-		reason, message = "DrainBlocked", fmt.Sprintf("the pod blocks the drain of %s: it %s", node, pod.Why())
+		reason = "DrainBlocked"
+		message = fmt.Sprintf("the pod blocks the drain of %s: it %s", node, pod.Why())
 	}
 	namespace, name, _ := strings.Cut(pod.Name, "/")
 	event := newEvent(e.At, kind, reason, message)
@@ -125,4 +134,21 @@ func podEvent(e Event, pod report.Pod) *corev1.Event {
 	event.ObjectMeta = metav1.ObjectMeta{Namespace: namespace, Name: prefix + "." + digest(string(pod.UID), reason, message)}
 	event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: namespace, Name: name, UID: pod.UID}
 	return event
+}
+
+func deadlineMessage(r report.Report, pod report.Pod) string {
+	var verb string
+	switch ActionOn(pod) {
+	case Force:
+		verb = "delete"
+	case Evict:
+		verb = "evict"
+	default:
+		verb = "stop waiting for"
+	}
+	condition := "unless somebody runs offramp hold " + r.Instance
+	if !r.Interrupted.IsZero() {
+		condition = "since EC2 takes the Spot instance " + r.Instance + " at " + clock(r.Interrupted)
+	}
+	return fmt.Sprintf("offramp will %s the pod at %s, %s: it %s", verb, clock(pod.Deadline()), condition, pod.Why())
 }

@@ -50,7 +50,11 @@ func forSlack(m Message) slackMessage {
 	if rest := len(m.notes) - shown; rest > 0 {
 		blocks = append(blocks, plain(fmt.Sprintf("And %d more, with other causes.", rest)))
 	}
-	blocks = append(blocks, slackBlock{"section", slackText{Type: "mrkdwn", Text: purpose(m.Command) + " `" + slackEscaper.Replace(m.Command) + "`"}})
+	if m.Advice != "" {
+		blocks = append(blocks, plain(m.Advice))
+	}
+	command := purpose(m.Command) + " `" + slackEscaper.Replace(m.Command) + "`"
+	blocks = append(blocks, slackBlock{"section", slackText{Type: "mrkdwn", Text: command}})
 	return slackMessage{Text: headline.Text.Text, Blocks: blocks}
 }
 

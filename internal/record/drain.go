@@ -110,6 +110,8 @@ type Pod struct {
 	Stopping time.Time `json:"stopping,omitzero"`
 	// Preexisting means that it was terminating before the drain began.
 	Preexisting bool `json:"preexisting,omitempty"`
+	// Stalled means that it has been told of as blocking the drain, and has not begun to stop since.
+	Stalled bool `json:"stalled,omitempty"`
 	// GivenUp means that the drain no longer waits for it.
 	GivenUp bool `json:"given_up,omitempty"`
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"runtime"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -193,7 +194,8 @@ func (n *Node) Reconnect() {
 
 func (n *Node) setReady(status corev1.ConditionStatus) {
 	n.update(func(node *corev1.Node) {
-		if ready := &node.Status.Conditions[0]; ready.Status != status {
+		i := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+		if ready := &node.Status.Conditions[i]; ready.Status != status {
 			*ready = corev1.NodeCondition{Type: corev1.NodeReady, Status: status, LastTransitionTime: n.world.serverTime()}
 		}
 	}, n.world.Core.Nodes().UpdateStatus)

@@ -69,7 +69,7 @@ func TestCheckFindsEveryRightOfTheShippedRBAC(t *testing.T) {
 	anywhere(t, func(t *testing.T, s *stage) {
 		s.set("DELETE_NODE=true")
 		findings := s.checked(nil)
-		assert.Contains(t, findings, check.Finding{Check: "cluster", Status: check.OK, Detail: "the function has the 25 permissions of rbac.yaml"})
+		assert.Contains(t, findings, check.Finding{Check: "cluster", Status: check.OK, Detail: "the function has the 26 permissions of rbac.yaml"})
 		assert.Contains(t, findings, check.Finding{Check: "cluster", Status: check.OK, Detail: "the function has the 1 permission of rbac/delete-node.yaml"})
 	})
 }

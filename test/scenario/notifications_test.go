@@ -71,11 +71,11 @@ func TestABlockedPodIsToldOfThenWarnedOfThenForced(t *testing.T) {
 			require.Subset(t, topicsOf(got), []notify.Topic{notify.TopicBlocked, notify.TopicWarning}, "the last message can die with its worker")
 			return
 		}
-		require.Equal(t, []notify.Topic{notify.TopicBlocked, notify.TopicWarning, notify.TopicForced}, topicsOf(got))
+		require.Equal(t, []notify.Topic{notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicUnblocked}, topicsOf(got))
 		forced := s.at(journal.Deleted, "db")
 		assert.Less(t, s.since(got[0].At), 2*minute)
 		assert.InDelta(t, 5*minute, forced-s.since(got[1].At), float64(notify.LeadTime+s.handOverTime()))
-		for _, d := range got {
+		for _, d := range got[:3] {
 			require.Len(t, d.Items, 1)
 			item := d.Items[0]
 			assert.Equal(t, []string{"demo", node.Instance, node.Name, "shop/db", "shop/db-budget"}, []string{d.Cluster, item.Instance, item.Node, item.Pod, item.PDB})
@@ -195,11 +195,11 @@ func TestAnAbandonedDepartureNeedsAPerson(t *testing.T) {
 		s.depart(node)
 
 		got := r.Deliveries()
-		if s.told(got, notify.TopicBlocked, notify.TopicEnded); len(got) == 2 {
+		if s.told(got, notify.TopicBlocked, notify.TopicUnblocked, notify.TopicEnded); len(got) == 3 {
 			assert.Zero(t, got[0].Deadline, "nothing will be forced")
-			assert.Equal(t, report.Abandon, got[1].Items[0].Result)
-			assert.Contains(t, got[1].Items[0].Cause, "drain timed-out: shop/db is kept by")
-			assert.Equal(t, "offramp history "+node.Instance, got[1].Command)
+			assert.Equal(t, report.Abandon, got[2].Items[0].Result)
+			assert.Contains(t, got[2].Items[0].Cause, "drain timed-out: shop/db is kept by")
+			assert.Equal(t, "offramp history "+node.Instance, got[2].Command)
 		}
 	})
 }
@@ -231,7 +231,7 @@ func TestManyNodesThatOnePDBBlocksAreOneMessage(t *testing.T) {
 		s.await(nodes...)
 
 		got := r.Deliveries()
-		if s.told(got, notify.TopicBlocked, notify.TopicWarning); !s.interrupted(crash) {
+		if s.told(got, notify.TopicBlocked, notify.TopicWarning, notify.TopicUnblocked); !s.interrupted(crash) {
 			assert.Len(t, got[1].Items, count)
 			assert.Contains(t, got[1].Summary, "200 pods on 200 nodes will be forced from ")
 			assert.Equal(t, "offramp hold --all", got[1].Command)
@@ -278,8 +278,8 @@ func TestANewWorkerRepeatsNoMessageAndLosesNoWarning(t *testing.T) {
 					s.await(node)
 
 					s.warnedInTime(r, 1)
-					s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced)
-					s.told(s.onBus(), notify.TopicStarted, notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicEnded)
+					s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicUnblocked)
+					s.told(s.onBus(), notify.TopicStarted, notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicUnblocked, notify.TopicEnded)
 					assert.Len(t, s.podEvents("db", "DrainBlocked"), 1)
 				})
 			})
@@ -332,7 +332,7 @@ func TestAReceiverGetsThePauseThatItAsksFor(t *testing.T) {
 
 		s.depart(s.blocked(second))
 
-		s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced)
+		s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicUnblocked)
 		if tries := r.Tries(); !s.interrupted(handOver, crash) {
 			s.soonAfter(30*second, tries[1].Sub(tries[0]), second)
 		}
@@ -367,7 +367,7 @@ func TestMessagesGoWithoutABucket(t *testing.T) {
 		_, err := s.invoke(s.blocked(second).ScaleIn())
 
 		require.NoError(t, err)
-		s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced)
+		s.told(r.Deliveries(), notify.TopicBlocked, notify.TopicWarning, notify.TopicForced, notify.TopicUnblocked)
 	})
 }
 

@@ -48,7 +48,17 @@ type stage struct {
 }
 
 func newStage(t testing.TB, a app) *stage {
-	s := &stage{t: t, app: a, cluster: sharedCluster(t), dead: make(chan struct{})}
+	s := newEmptyStage(t)
+	s.app = a
+	s.journalPods()
+	s.addBalancer(s.deploy())
+	require.Len(t, s.pods("spec.nodeName="+s.departing.Name), a.departing)
+	return s
+}
+
+// newEmptyStage has the nodes, but no app and no load balancer.
+func newEmptyStage(t testing.TB) *stage {
+	s := &stage{t: t, cluster: sharedCluster(t), dead: make(chan struct{})}
 	added, err := s.cluster.AddNodes(t.Context(), 1)
 	require.NoError(t, err)
 	s.departing = added[0]
@@ -60,9 +70,6 @@ func newStage(t testing.TB, a app) *stage {
 	t.Cleanup(s.close)
 
 	s.launchInstances()
-	s.journalPods()
-	s.addBalancer(s.deploy())
-	require.Len(t, s.pods("spec.nodeName="+s.departing.Name), a.departing)
 	return s
 }
 
