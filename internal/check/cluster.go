@@ -67,7 +67,8 @@ func (c *checker) cluster(ctx context.Context) []Finding {
 	if err == nil {
 		var more []Finding
 		if more, err = c.budgets(ctx); apierrors.IsForbidden(err) {
-			more, err = one(Untested, "PodDisruptionBudgets could not be read: "+err.Error(), "Apply rbac.yaml, and run the check again."), nil
+			more = one(Untested, "PodDisruptionBudgets could not be read: "+err.Error(), "Apply rbac.yaml, and run the check again.")
+			err = nil
 		}
 		findings = append(findings, more...)
 	}
@@ -86,7 +87,7 @@ func (c *checker) cluster(ctx context.Context) []Finding {
 	return append(findings, c.clusterFailure(err)...)
 }
 
-// machines looks at the management cluster, if that is another.
+// machines checks the rights in Cluster API's management cluster, if that is not the cluster itself.
 func (c *checker) machines(ctx context.Context) []Finding {
 	if c.Management == c.Cluster {
 		return nil
@@ -133,10 +134,12 @@ func (c *checker) clusterFailure(err error) []Finding {
 	case fromAWS && !awserr.Is(err, "ResourceNotFoundException"):
 		return c.failure(err)
 	case kube.Denied(err):
-		return one(Failed, err.Error(), "Put that identity in the Kubernetes group offramp: by an access entry on EKS, by a mapRoles entry with aws-iam-authenticator, or by new credentials in the kubeconfig.")
+		return one(Failed, err.Error(), "Put that identity in the Kubernetes group offramp: by an access entry on EKS, "+
+			"by a mapRoles entry with aws-iam-authenticator, or by new credentials in the kubeconfig.")
 	case unreachable(err):
 		return one(Failed, "the API server is unreachable: "+err.Error(),
 			"Put the function in subnets that reach the API server (SubnetIds), and let its security group in on the API server's port.")
 	}
-	return one(Failed, err.Error(), "Correct CLUSTER_NAME, or the kubeconfig that KUBECONFIG_SECRET, KUBECONFIG or MANAGEMENT_KUBECONFIG_SECRET names.")
+	return one(Failed, err.Error(),
+		"Correct CLUSTER_NAME, or the kubeconfig that KUBECONFIG_SECRET, KUBECONFIG or MANAGEMENT_KUBECONFIG_SECRET names.")
 }

@@ -51,7 +51,9 @@ func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Tim
 	result, err := reconciler.Reconcile(limited, id, *e.current().Notices)
 	l.result.ignore(e.key, result.Ignored)
 	if result.Waits != "" && auditDue() {
-		l.Observer.Notify(notify.Event{Kind: notify.NoticeServed, Report: report.Report{Instance: id}, Cause: result.Waits, Message: "waiting to act on a notice"})
+		l.Observer.Notify(notify.Event{
+			Kind: notify.NoticeServed, Report: report.Report{Instance: id}, Cause: result.Waits, Message: "waiting to act on a notice",
+		})
 	}
 	switch {
 	case errors.Is(err, store.ErrConflict):
@@ -62,6 +64,6 @@ func (l *leader) reconcileNotices(ctx context.Context, e *entry) (again time.Tim
 		e.update(func(r *record.Record) { r.Report.Result = report.Closed })
 		return again, nil
 	}
-	// All are looked at together, so that they share their calls.
+	// All notices are reconciled at the same moments, so that they share their calls.
 	return time.Now().Truncate(searchInterval).Add(searchInterval), nil
 }

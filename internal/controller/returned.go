@@ -39,7 +39,7 @@ func (c *Controller) uncordonReturned(ctx context.Context, active store.ActiveLi
 	for _, g := range groups {
 		for id, nodes := range parked {
 			// A Spot instance that is about to be stopped is in service, and has no action.
-			if g.States[id] == "InService" && !departing[id] {
+			if g.States[id] == hook.InService && !departing[id] {
 				err = errors.Join(err, c.uncordon(ctx, hook.Action{Instance: id, Group: g.Name, Hook: c.Settings.HookName}, nodes))
 			}
 		}

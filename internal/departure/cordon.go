@@ -21,13 +21,18 @@ const (
 	deniedTimeout = 5 * time.Second
 )
 
-// mark is how a patch of the Node stands.
+// mark is the result of the latest try at one patch of the Node.
 type mark struct {
 	done bool
 	err  error
 }
 
 func (m mark) settled() bool { return m.done || errors.Is(m.err, node.ErrGone) }
+
+// denied reports whether the API server has answered, and has not let the patch take effect.
+func (m mark) denied() bool {
+	return kube.Denied(m.err) || kube.Refused(m.err) || kube.WebhookDown(m.err) || errors.Is(m.err, node.ErrUndone)
+}
 
 func (s *snapshot) skipWithoutNode() report.Outcome {
 	if s.noNode() {
@@ -39,7 +44,7 @@ func (s *snapshot) skipWithoutNode() report.Outcome {
 // cordon waits for keepCordoning.
 func (d *Departure) cordon(ctx context.Context) report.Outcome {
 	d.await(ctx, func(s *snapshot) bool {
-		return s.cordon.settled() || s.dead() || kube.Denied(s.cordon.err) || kube.Refused(s.cordon.err) || kube.WebhookDown(s.cordon.err) || errors.Is(s.cordon.err, node.ErrUndone)
+		return s.cordon.settled() || s.dead() || s.cordon.denied()
 	})
 	s := d.awaitFor(ctx, deniedTimeout, func(s *snapshot) bool { return s.cordon.settled() })
 	switch {
@@ -84,7 +89,10 @@ func (d *Departure) keepCordoning(ctx context.Context) {
 				d.warn("the Node is only partly cordoned and marked: " + parts.Refusal.Error())
 			}
 			return err
-		}, func(o *observed, err error) { o.cordon.done, o.cordon.err, o.cordonParts = err == nil, err, parts })
+		}, func(o *observed, err error) {
+			o.cordon = mark{done: err == nil, err: err}
+			o.cordonParts = parts
+		})
 	}, func(status node.Status) bool {
 		return parts.Unschedulable && !status.Unschedulable || parts.Tainted && !status.Tainted
 	})
@@ -109,7 +117,9 @@ func (d *Departure) keepMarked(ctx context.Context, patch func(), lacks func(nod
 }
 
 // patchNode tries a patch until it is through, the Node has gone or ctx has ended. It passes each try's result to observe.
-func (d *Departure) patchNode(ctx context.Context, what string, patch func(*drain.Node, context.Context) error, observe func(*observed, error)) {
+func (d *Departure) patchNode(
+	ctx context.Context, what string, patch func(*drain.Node, context.Context) error, observe func(*observed, error),
+) {
 	n := d.await(ctx, hasNode).node
 	if ctx.Err() != nil {
 		return

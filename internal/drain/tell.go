@@ -16,7 +16,8 @@ import (
 const (
 	// StallTime is how long a block that has never moved is kept quiet.
 	StallTime = time.Minute
-	// slowestStep takes its place for a workload that has moved, or that waits for a new pod or node. A roll that is faster than this is healthy.
+	// slowestStep takes its place for a workload that has moved, or that waits for a new pod or node.
+	// A roll that is faster than this is healthy.
 	slowestStep = 7 * time.Minute
 	// slowStop is how long a pod stops before the report lists it.
 	slowStop = 15 * time.Second
@@ -25,7 +26,7 @@ const (
 // told is what this invocation has said of one pod.
 type told struct {
 	stalled, mistake bool
-	// warned is the first warning that still stands, and warnedOf the deadline in the last.
+	// warned is the time of the first warning that still stands, and warnedOf is the deadline that the latest warning gave.
 	warned, warnedOf time.Time
 }
 
@@ -37,7 +38,8 @@ type toldBlocks struct {
 
 // news gathers what one pass has to say of the pods.
 type news struct {
-	// blocked are all that are waited for. stuck are those of them that are worth telling of, and newlyStalled those that need a person.
+	// blocked are all the pods that are waited for. stuck are those of them that have stopped moving
+	// or are near their deadline, and newlyStalled those that have just come to need a person.
 	blocked, stuck, newlyStalled []report.Pod
 	stopping, due                []report.Pod
 	// unexplained means that some pod is only waiting for an answer, so that the list of blocked pods is about to change.
@@ -52,7 +54,9 @@ func (t *tracked) described(reason string) report.Pod {
 // note adds what a decision says of a pod.
 func (n *news) note(t *tracked, p podState, d decision) {
 	pod := t.described(d.reason)
-	pod.ForceAt, pod.EvictAt, pod.CutOffAt = d.forceAt, d.evictAt, d.cutOffAt
+	pod.ForceAt = d.forceAt
+	pod.EvictAt = d.evictAt
+	pod.CutOffAt = d.cutOffAt
 	n.unexplained = n.unexplained || d.reason == "" || !t.unreadyKnown
 	switch {
 	case d.blocked:
@@ -114,7 +118,8 @@ func (n *news) warn(t *told, warnAt, deadline, now time.Time) bool {
 	if !t.warned.IsZero() && (deadline.Sub(t.warnedOf) < time.Minute || !n.hasCome(deadline.Add(-shortestWarningTime), now)) {
 		return false
 	}
-	t.warned, t.warnedOf = cmp.Or(t.warned, now), deadline
+	t.warned = cmp.Or(t.warned, now)
+	t.warnedOf = deadline
 	return true
 }
 
@@ -128,7 +133,8 @@ func (n *news) hasCome(at, now time.Time) bool {
 
 // leadEnds is when a warning has had time to be delivered. Near the deadline it gets half of the time that is left.
 func (t told) leadEnds(deadline, now time.Time) time.Time {
-	warned, lead := cmp.Or(t.warned, now), notify.LeadTime
+	warned := cmp.Or(t.warned, now)
+	lead := notify.LeadTime
 	if !deadline.IsZero() {
 		lead = min(lead, deadline.Sub(warned)/2)
 	}
@@ -137,7 +143,8 @@ func (t told) leadEnds(deadline, now time.Time) time.Time {
 
 // tell reports the news. What blocks the drain is announced once for each change.
 func (r *run) tell(n news, over bool) {
-	r.Report.Blocked, r.Report.Stopping = n.blocked, n.stopping
+	r.Report.Blocked = n.blocked
+	r.Report.Stopping = n.stopping
 	if over {
 		n.stuck = n.blocked
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// spareItsPods comes before a launch is abandoned whose instance has a Node. AWS doesn't promise that the terminate hook runs then.
+// spareItsPods is called before abandoning a launch whose instance has a Node. AWS doesn't promise that the terminate hook runs then.
 // So a Node that runs pods is put in service instead, and any other is cordoned, so that it gets none.
 func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)

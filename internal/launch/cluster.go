@@ -29,7 +29,7 @@ const (
 
 // Cluster is what all launches share. It makes no call before it is asked to.
 type Cluster struct {
-	// ctx is that of the watches.
+	// ctx ends the watches.
 	ctx    context.Context
 	log    *slog.Logger
 	access *kube.Access
@@ -94,7 +94,7 @@ func NewCluster(ctx context.Context, log *slog.Logger, access *kube.Access, hook
 // lastFailure is when the API server last could not be read.
 func (c *Cluster) lastFailure() time.Time { return *c.failed.Load() }
 
-// noteFailure leaves out what the invocation's end has caused.
+// noteFailure records that the API server could not be read, unless the end of the invocation is the cause.
 func (c *Cluster) noteFailure(err error) {
 	if err != nil && c.ctx.Err() == nil {
 		c.failed.Store(new(time.Now()))
@@ -134,7 +134,8 @@ func items[V any](view kube.View[V]) ([]V, error) {
 }
 
 func index(nodes []*nodeState) (named, unnamed map[string]*nodeState) {
-	named, unnamed = make(map[string]*nodeState, len(nodes)), map[string]*nodeState{}
+	named = make(map[string]*nodeState, len(nodes))
+	unnamed = map[string]*nodeState{}
 	for _, n := range nodes {
 		if n.instance != "" {
 			named[n.instance] = best(named[n.instance], n)
@@ -148,7 +149,8 @@ func index(nodes []*nodeState) (named, unnamed map[string]*nodeState) {
 	return named, unnamed
 }
 
-// best chooses among the Nodes that may be one instance's, which may be nil. A kubelet that has changed its name leaves one behind, which is not Ready.
+// best chooses among the Nodes that may be one instance's, which may be nil.
+// A kubelet that has changed its name leaves one behind, which is not Ready.
 func best(candidates ...*nodeState) (chosen *nodeState) {
 	for _, n := range candidates {
 		if chosen == nil || n != nil && n.ready && !chosen.ready {
@@ -160,7 +162,9 @@ func best(candidates ...*nodeState) (chosen *nodeState) {
 
 // readiness says how the instance's Node stands. It follows that Node's pods while nothing else keeps it from taking any.
 func (l *Launch) readiness(ctx context.Context, a hook.Action) readiness {
-	c, i, pods := l.Cluster, l.described, &l.pods
+	c := l.Cluster
+	i := l.described
+	pods := &l.pods
 	view, err := c.views.Get(ctx, struct{}{})
 	if err == nil {
 		err = l.readPeers(ctx, a.Group)
@@ -206,7 +210,8 @@ func (l *Launch) readPeers(ctx context.Context, group string) error {
 
 func (c *Cluster) daemons(ctx context.Context, client *kube.Client, node, labels string) *kube.Cache[daemon] {
 	return kube.Query[*corev1.PodList, *corev1.Pod, daemon]{
-		What: "pods", Client: client, From: client.Core.Pods(""), Fields: "spec.nodeName=" + node, Labels: labels, Keep: awaitedDaemon,
+		What: "pods", Client: client, From: client.Core.Pods(""),
+		Fields: "spec.nodeName=" + node, Labels: labels, Keep: awaitedDaemon,
 	}.Cache(ctx, c.log)
 }
 

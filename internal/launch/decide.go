@@ -33,7 +33,8 @@ type observed struct {
 func decide(r record.Record, seen observed, now time.Time) (o Outcome, ends bool) {
 	l := r.Launch
 	o = Outcome{Instance: r.Action.Instance, Group: r.Action.Group, Node: seen.node, Result: report.Continue, Reason: seen.reason}
-	due, overdue := change.Due(l.Deadline, now), change.Due(l.Deadline.Add(mostOvertime), now)
+	due := change.Due(l.Deadline, now)
+	overdue := change.Due(l.Deadline.Add(mostOvertime), now)
 	switch seen.cause {
 	case "":
 		o.Reason = cmp.Or(seen.reason, "the Node can take pods")
@@ -46,14 +47,17 @@ func decide(r record.Record, seen observed, now time.Time) (o Outcome, ends bool
 	case unread:
 		return o, false
 	case Unknown:
-		o.Cause, o.Reason = Unknown, "it is put in service unchecked: "+seen.reason
+		o.Cause = Unknown
+		o.Reason = "it is put in service unchecked: " + seen.reason
 		return o, overdue || due && now.Sub(seen.since) >= recoveryTime
 	default:
 	}
 	if now.Sub(seen.clusterFailed) < recoveryTime {
-		o.Cause, o.Reason = Unknown, "it is put in service, since the API server has just been failing: "+seen.reason
+		o.Cause = Unknown
+		o.Reason = "it is put in service, since the API server has just been failing: " + seen.reason
 		return o, overdue
 	}
-	o.Cause, o.Result = seen.cause, l.OnTimeout
+	o.Cause = seen.cause
+	o.Result = l.OnTimeout
 	return o, due
 }

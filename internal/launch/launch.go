@@ -18,11 +18,11 @@ import (
 )
 
 const (
-	// lookInterval is the time between looks at the watches, which cost no call.
-	lookInterval = 2 * time.Second
+	// reconcileInterval is the time between reconciles of a launch. They read the watches' caches, which costs no call.
+	reconcileInterval = 2 * time.Second
 	// describeInterval is the time between questions to EC2 about an instance that it has described.
 	describeInterval = 30 * time.Second
-	// refreshMaxAge is how long a fresh reading of the cluster can bear out a timeout. It is less than recoveryTime.
+	// refreshMaxAge is how long a fresh reading of the cluster can confirm a timeout. It is less than recoveryTime.
 	refreshMaxAge = time.Minute
 	// failureResolution is how exactly the time of the cluster's last failure is stored.
 	failureResolution = 10 * time.Second
@@ -41,7 +41,7 @@ type Outcome struct {
 	Reason string `json:"reason"`
 }
 
-// Event tells of the outcome.
+// Event returns the event that tells the observer of the outcome.
 func (o Outcome) Event() notify.Event {
 	of := report.Report{Instance: o.Instance, Group: o.Group, Node: o.Node, Result: o.Result}
 	return notify.Event{Kind: notify.LaunchEnded, Report: of, Cause: string(o.Cause), Message: o.Reason}
@@ -120,7 +120,7 @@ func (l *Launch) Close() {
 // when to look again. The record is finished with no outcome if somebody else has closed the action.
 func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outcome, again time.Time) {
 	// All launches are looked at together, so that they share their calls.
-	again = time.Now().Truncate(lookInterval).Add(lookInterval)
+	again = time.Now().Truncate(reconcileInterval).Add(reconcileInterval)
 	// A launch that should long have been completed gets no more heartbeats, so that its hook's default result ends it.
 	lapsed := time.Since(r.Launch.Deadline) - mostOvertime - time.Minute
 	switch {
@@ -136,7 +136,8 @@ func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outc
 	l.describe(ctx, r.Action.Instance)
 	l.observe(ctx, r)
 	o, ends := decide(*r, l.seen, time.Now())
-	if ends && o.Cause != "" && time.Since(l.refreshed) > refreshMaxAge { // to abandon can't be undone, so a timeout never rests on a watch alone
+	// Abandoning a launch can't be undone, so a timeout never rests on a watch alone.
+	if ends && o.Cause != "" && time.Since(l.refreshed) > refreshMaxAge {
 		l.refreshed = time.Now()
 		l.Cluster.refresh(ctx, l.pods)
 		l.observe(ctx, r)
@@ -188,9 +189,11 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 	now := l.readiness(ctx, r.Action)
 	switch {
 	case l.described.Dead:
-		now.cause, now.reason = stopped, "it has stopped running"
+		now.cause = stopped
+		now.reason = "it has stopped running"
 	case l.described.Ignored:
-		now.cause, now.reason = ignored, "it is tagged to be ignored"
+		now.cause = ignored
+		now.reason = "it is tagged to be ignored"
 	case l.described.ID == "" && l.describeErr != nil && now.cause != "": // its address may lead to a Node, and a tag may exempt it
 		now = now.failing(fmt.Errorf("%s, and EC2 has not described the instance: %w", now.reason, l.describeErr))
 	}
@@ -207,7 +210,9 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 
 	if now.cause != l.seen.cause && !slices.Contains([]Cause{"", unread, ignored, stopped}, now.cause) {
 		r.Report.Node = now.node
-		l.Observer.Notify(notify.Event{Kind: notify.LaunchHeld, Report: r.Report, Cause: string(now.cause), Message: now.reason, Deadline: r.Launch.Deadline})
+		l.Observer.Notify(notify.Event{
+			Kind: notify.LaunchHeld, Report: r.Report, Cause: string(now.cause), Message: now.reason, Deadline: r.Launch.Deadline,
+		})
 	}
 	if now.cause != l.seen.cause || l.seen.since.IsZero() {
 		l.seen.since = time.Now()
@@ -215,7 +220,7 @@ func (l *Launch) observe(ctx context.Context, r *record.Record) {
 	l.seen.readiness = now
 }
 
-// complete returns nil if the call fails, which leaves it to the next look.
+// complete returns nil if the call fails, which leaves it to the next reconcile.
 func (l *Launch) complete(ctx context.Context, r *record.Record, o Outcome) *Outcome {
 	if l.Cluster.completions.Acquire(ctx, 1) != nil {
 		return nil

@@ -15,9 +15,10 @@ type peers struct {
 	// nodes has their Nodes' names.
 	nodes                 map[string]bool
 	withoutNode, notReady int
-	// taints counts the Nodes by the keys of their taints, ofType by their instance types, and resources by those and what they offer.
+	// taints counts the Nodes by the keys of their taints, and ofType by their instance types.
 	taints, ofType map[string]int
-	resources      map[string]map[string]int
+	// resources counts, for each instance type, the Nodes that offer each extended resource.
+	resources map[string]map[string]int
 }
 
 func isMost(part, all int) bool { return 2*part > all }

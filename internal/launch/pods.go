@@ -86,12 +86,14 @@ func (c *Cluster) withDaemons(ctx context.Context, r readiness, daemons []daemon
 		}
 	}
 	if len(own) > 0 {
-		r.cause, r.reason = DaemonSetNotReady, "a DaemonSet's pod is not ready: "+report.List(own)
+		r.cause = DaemonSetNotReady
+		r.reason = "a DaemonSet's pod is not ready: " + report.List(own)
 	}
 	return r
 }
 
-// failsOnPeers goes by the revision, since a broken update of a DaemonSet stops at the first of the older nodes.
+// failsOnPeers reports whether most of the peers' pods of that revision are not ready either.
+// It compares only one revision, since a broken update of a DaemonSet leaves most nodes with the last one.
 func (c *Cluster) failsOnPeers(ctx context.Context, r revision, p peers) (bool, error) {
 	if len(p.nodes) == 0 {
 		return false, nil
@@ -114,7 +116,8 @@ func (c *Cluster) readRevision(ctx context.Context, r revision) (daemons []daemo
 	defer cancel()
 	err = c.access.Do(ctx, func(client *kube.Client) error {
 		daemons, err = kube.Query[*corev1.PodList, *corev1.Pod, daemon]{
-			What: "pods", Client: client, From: client.Core.Pods(r.namespace), Labels: appsv1.ControllerRevisionHashLabelKey + "=" + r.hash, Keep: daemonOf,
+			What: "pods", Client: client, From: client.Core.Pods(r.namespace),
+			Labels: appsv1.ControllerRevisionHashLabelKey + "=" + r.hash, Keep: daemonOf,
 		}.List(ctx)
 		return err
 	})

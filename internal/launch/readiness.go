@@ -41,9 +41,10 @@ type readiness struct {
 
 var errUnread = errors.New("the API server has not answered yet")
 
-// failing is for a Node that could not be judged any further.
+// failing returns the readiness of a Node that could not be judged, because of err.
 func (r readiness) failing(err error) readiness {
-	r.cause, r.reason = Unknown, err.Error()
+	r.cause = Unknown
+	r.reason = err.Error()
 	if errors.Is(err, errUnread) {
 		r.cause = unread
 	}
@@ -88,7 +89,7 @@ func stateOf(n *corev1.Node) *nodeState {
 	return s
 }
 
-// judge says how a new Node, which may be nil, stands beside its peers, apart from its pods.
+// judge compares a new Node, which may be nil, with its peers. It does not look at pods.
 func (p peers) judge(n *nodeState) readiness {
 	switch {
 	case n == nil && isMost(p.withoutNode, p.withoutNode+len(p.nodes)):
@@ -121,7 +122,8 @@ func (p peers) withResources(r readiness, n *nodeState) readiness {
 	}
 	if len(missing) > 0 {
 		slices.Sort(missing)
-		r.cause, r.reason = MissingResource, "the Node does not offer "+report.List(missing)+", as the others of its group do"
+		r.cause = MissingResource
+		r.reason = "the Node does not offer " + report.List(missing) + ", as the others of its group do"
 	}
 	return r
 }

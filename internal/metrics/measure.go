@@ -20,7 +20,7 @@ func (e *Emitter) Unhooked(groups int) { e.emit(GroupsWithoutHook, float64(group
 // Blocked says how many pods are blocked now.
 func (e *Emitter) Blocked(pods int) { e.emit(PodsBlocked, float64(pods), labels{}) }
 
-// Due says when the time of the most pressed blocked pod, which is on that instance, is up.
+// Due gives the earliest deadline of any blocked pod, and the instance that the pod is on.
 func (e *Emitter) Due(instance string, at time.Time) {
 	e.emit(SecondsLeft, seconds(time.Until(at)), labels{Instance: instance})
 }
@@ -50,7 +50,7 @@ func (e *Emitter) Harmed(instance string) { e.emit(WorkloadsHarmed, 1, labels{In
 // Forced counts a pod that has just been forced off that instance.
 func (e *Emitter) Forced(instance string) { e.emit(PodsForced, 1, labels{Instance: instance}) }
 
-// ForcedByTimeout counts it again if no interruption by EC2 is the reason, so that somebody could have prevented it.
+// ForcedByTimeout counts a forced pod that somebody could have saved, since no Spot interruption is the reason.
 func (e *Emitter) ForcedByTimeout(instance string) {
 	e.emit(PodsForcedByTimeout, 1, labels{Instance: instance})
 }
@@ -91,7 +91,10 @@ func (e *Emitter) Departure(r report.Report) {
 
 // failed reports whether the instance may have gone with pods, volumes or connections still on it, or is being retained.
 func failed(r report.Report) bool {
-	return r.Result != report.Continue && r.Result != report.Interrupted || slices.ContainsFunc(r.Steps, func(s report.Step) bool {
+	if r.Result != report.Continue && r.Result != report.Interrupted {
+		return true
+	}
+	return slices.ContainsFunc(r.Steps, func(s report.Step) bool {
 		return r.Faulty(s) && s.Name != report.Cordon && s.Name != report.Purge
 	})
 }

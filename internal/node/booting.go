@@ -15,7 +15,8 @@ import (
 // bootTime is how long a Node that is not ready counts as booting.
 const bootTime = 15 * time.Minute
 
-// AnyBooting reports whether a group is launching an instance, an instance has yet to register its Node, or a new Node can't take pods yet.
+// AnyBooting reports whether a group is launching an instance, an instance has yet to register its Node,
+// or a new Node can't take pods yet.
 func (f *Finder) AnyBooting(ctx context.Context, groups []hook.Group) (booting bool, err error) {
 	unregistered := map[string]bool{}
 	for _, g := range groups {
@@ -23,7 +24,7 @@ func (f *Finder) AnyBooting(ctx context.Context, groups []hook.Group) (booting b
 			return true, nil
 		}
 		for id, state := range g.States {
-			if state == "InService" && !g.Tags.Ignored() {
+			if state == hook.InService && !g.Tags.Ignored() {
 				unregistered[id] = true
 			}
 		}
@@ -46,7 +47,8 @@ func (f *Finder) AnyBooting(ctx context.Context, groups []hook.Group) (booting b
 
 // startupTaintPrefixes are those of Kubernetes itself, of cluster-autoscaler's convention, and of the Node Readiness Controller.
 var startupTaintPrefixes = []string{
-	corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable, corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
+	corev1.TaintNodeUnreachable, corev1.TaintNodeNetworkUnavailable,
+	corev1.TaintNodeDiskPressure, corev1.TaintNodeMemoryPressure, corev1.TaintNodePIDPressure,
 	"node.cloudprovider.kubernetes.io/uninitialized", "node.cluster.x-k8s.io/uninitialized",
 	"startup-taint.cluster-autoscaler.kubernetes.io/", "ignore-taint.cluster-autoscaler.kubernetes.io/", "readiness.k8s.io/",
 }

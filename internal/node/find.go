@@ -23,7 +23,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// NotFound says that Find has found none.
+// NotFound is the reason to give when Find returns no Node.
 const NotFound = "no Node has this instance's provider id or address"
 
 // LikelyNameTimeout is how long a caller should wait for EC2 to tell the instance's DNS name, which makes the search cheap.
@@ -73,7 +73,8 @@ type UnprovenError struct {
 }
 
 func (e *UnprovenError) Error() string {
-	return fmt.Sprintf("%s has the address or name of a Node that can't be proved its own, and is not drained (%s)", e.Instance, report.List(e.Nodes))
+	return fmt.Sprintf("%s has the address or name of a Node that can't be proved its own, and is not drained (%s)",
+		e.Instance, report.List(e.Nodes))
 }
 
 // InstanceOf returns the instance id that a Node names, or "".
@@ -193,6 +194,7 @@ type addressIndex struct {
 	anonymous bool
 }
 
+// sighting is what the index keeps of one Node.
 type sighting struct {
 	name, providerID       string
 	anonymous, unreachable bool
@@ -213,7 +215,9 @@ func (s sighting) String() string {
 func (x *addressIndex) add(n *corev1.Node) {
 	s := sighting{name: n.Name, providerID: n.Spec.ProviderID, unreachable: isUnreachable(n)}
 	if InstanceOf(n) == "" && anonymous(n.Spec.ProviderID) {
-		x.anonymous, s.anonymous, s.node = true, true, trimmed(n)
+		x.anonymous = true
+		s.anonymous = true
+		s.node = trimmed(n)
 	}
 	keys := []string{}
 	for _, a := range n.Status.Addresses {
@@ -241,7 +245,8 @@ func (x *addressIndex) at(keys ...string) (all []sighting) {
 }
 
 func (f *Finder) scan(ctx context.Context, instances []string) (map[string]scanned, error) {
-	index, found := &addressIndex{nodes: map[string][]sighting{}}, make(map[string]scanned, len(instances))
+	index := &addressIndex{nodes: map[string][]sighting{}}
+	found := make(map[string]scanned, len(instances))
 	for _, id := range instances {
 		found[id] = scanned{index: index}
 	}
@@ -327,7 +332,7 @@ func (f *Finder) Parked(ctx context.Context) (map[string][]*Node, error) {
 	})
 }
 
-// WhyNotOurs is for an instance that none of the cluster's groups has, and that can be ours only by its Node, which may be nil.
+// WhyNotOurs says why offramp must leave an instance alone, going only by its Node, which may be nil. It is empty if offramp may act.
 func WhyNotOurs(instance string, n *Node, karpenter config.Karpenter) string {
 	switch {
 	case n == nil:

@@ -10,7 +10,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// GateAnnotation tells a gate's controller that its time has come. Its value is the step that waits.
+// GateAnnotation tells a gate's controller that the departure is waiting for it. Its value is the step that waits.
 const GateAnnotation = "offramp/gate"
 
 func gatesOf(n *corev1.Node) (gates []string) {
@@ -30,7 +30,7 @@ func IsGate(annotation string, step report.Name) bool {
 	return ours && name == string(step) && prefix != annotation
 }
 
-// SetGate says on the Node which step waits for its gates. The empty name removes that.
+// SetGate says on the Node which step waits for its gates. An empty name removes the annotation.
 func (n *Node) SetGate(ctx context.Context, step report.Name) error {
 	if step == "" {
 		return n.annotate(ctx, GateAnnotation, nil)

@@ -20,16 +20,16 @@ const (
 	// Taint keeps pods off the node even after cluster-autoscaler, restarting, has uncordoned it.
 	// By its prefix, cluster-autoscaler leaves it out when it takes the node as its group's template.
 	Taint = "status-taint.cluster-autoscaler.kubernetes.io/offramp-departing"
-	// formerTaint is on the Nodes that earlier releases marked.
+	// formerTaint is never set, but counts as Taint on a Node that has it.
 	formerTaint = "offramp/departing"
-	// Marks is the annotation that lists what offramp, and nobody else, did to a Node.
-	Marks = "offramp/marks"
+	// marksAnnotation is the annotation that lists what offramp, and nobody else, did to a Node.
+	marksAnnotation = "offramp/marks"
 
 	// parkedLabel lets a tick find, in one small list, the Nodes whose instances may come back.
 	// Its value is "true", or the instance's id if the Node names none.
 	parkedLabel = "offramp/parked"
 
-	// Nothing sets these, but a Node that an earlier release marked may have them.
+	// These are never set, but are removed with the other marks from a Node that has them.
 	heldAnnotation       = "offramp/held"
 	checkpointAnnotation = "offramp/checkpoint"
 	interruptedLabel     = "offramp/interrupted"
@@ -54,12 +54,13 @@ var ErrUndone = errors.New("the API server accepted the patch of the Node, but a
 
 func (p *nodePatch) addMarks(node *corev1.Node, marks ...string) {
 	had := marksOf(node)
-	if marks = slices.DeleteFunc(marks, func(mark string) bool { return slices.Contains(had, mark) }); len(marks) > 0 {
-		p.Metadata.Annotations = map[string]*string{Marks: new(strings.Join(append(had, marks...), " "))}
+	marks = slices.DeleteFunc(marks, func(mark string) bool { return slices.Contains(had, mark) })
+	if len(marks) > 0 {
+		p.Metadata.Annotations = map[string]*string{marksAnnotation: new(strings.Join(append(had, marks...), " "))}
 	}
 }
 
-func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotations[Marks]) }
+func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotations[marksAnnotation]) }
 
 func isOurs(t corev1.Taint) bool { return t.Key == Taint || t.Key == formerTaint }
 
@@ -75,11 +76,20 @@ type Cordoned struct {
 // cordonParts are the parts of a cordon. marks is our annotation, and park our label.
 type cordonParts struct{ unschedulable, taint, marks, park bool }
 
-// cordonsToTry returns the whole cordon, and then less and less of it. What can be undone comes before what can't.
+// cordonsToTry returns the whole cordon, and then less and less of it. The last has no annotation, so offramp can't undo it.
 func cordonsToTry(park bool) (all []cordonParts) {
-	for _, park := range slices.Compact([]bool{park, false}) {
-		all = append(all, cordonParts{true, true, true, park}, cordonParts{true, false, true, park}, cordonParts{false, true, true, park})
+	marked := []cordonParts{
+		{unschedulable: true, taint: true, marks: true},
+		{unschedulable: true, marks: true},
+		{taint: true, marks: true},
 	}
+	if park {
+		for _, parts := range marked {
+			parts.park = true
+			all = append(all, parts)
+		}
+	}
+	all = append(all, marked...)
 	return append(all, cordonParts{unschedulable: true})
 }
 
@@ -89,7 +99,8 @@ func (n *Node) Cordon(ctx context.Context, park bool) (c Cordoned, err error) {
 	for _, parts := range cordonsToTry(park) {
 		var status Status
 		status, err = n.patch(ctx, "cordoning", func(node *corev1.Node, p *nodePatch) bool { return n.cordon(node, p, parts) })
-		c.Unschedulable, c.Tainted = status.Unschedulable, status.Tainted
+		c.Unschedulable = status.Unschedulable
+		c.Tainted = status.Tainted
 		if err == nil && park && !parts.park {
 			c.Refusal = fmt.Errorf("%w; when the instance is back, run offramp drain --undo", c.Refusal)
 		}
@@ -112,7 +123,8 @@ func (n *Node) Cordon(ctx context.Context, park bool) (c Cordoned, err error) {
 func (n *Node) cordon(node *corev1.Node, p *nodePatch, parts cordonParts) bool {
 	var marks []string
 	if parts.unschedulable && !node.Spec.Unschedulable {
-		p.Spec.Unschedulable, marks = new(true), append(marks, markCordon)
+		p.Spec.Unschedulable = new(true)
+		marks = append(marks, markCordon)
 	}
 	if parts.taint && !slices.ContainsFunc(node.Spec.Taints, isOurs) {
 		p.Spec.Taints = new(append(node.Spec.Taints, corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule}))
@@ -166,7 +178,7 @@ func (n *Node) annotate(ctx context.Context, key string, value *string) error {
 	return err
 }
 
-// TheCordon is how Unmark names that.
+// TheCordon is in the result of Unmark if that has uncordoned the Node.
 const TheCordon = "the cordon"
 
 // Unmark takes off what offramp put on, and returns what that was. Of what others did, it takes off only
@@ -181,27 +193,32 @@ func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
 		scaledDown := slices.Contains(marks, markAutoscaler) && slices.ContainsFunc(taints, isAutoscalers)
 		removed = nil
 		if slices.Contains(marks, markCordon) || scaledDown && node.Spec.Unschedulable {
-			p.Spec.Unschedulable, removed = new(false), append(removed, TheCordon)
+			p.Spec.Unschedulable = new(false)
+			removed = append(removed, TheCordon)
 		}
 		if slices.ContainsFunc(taints, isOurs) {
-			taints, removed = slices.DeleteFunc(taints, isOurs), append(removed, "the taint")
+			taints = slices.DeleteFunc(taints, isOurs)
+			removed = append(removed, "the taint")
 		}
 		if scaledDown {
-			taints, removed = slices.DeleteFunc(taints, isAutoscalers), append(removed, "cluster-autoscaler's taints")
+			taints = slices.DeleteFunc(taints, isAutoscalers)
+			removed = append(removed, "cluster-autoscaler's taints")
 		}
 		if len(taints) < len(node.Spec.Taints) {
 			p.Spec.Taints = &taints
 		}
 		p.Metadata.Labels = map[string]*string{parkedLabel: nil, interruptedLabel: nil}
-		for mark, before := range map[string]*string{markLabel: nil, markLabelOverFalse: new("false")} {
-			if slices.Contains(marks, mark) {
-				p.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = before
-			}
-		}
-		if len(p.Metadata.Labels) > 2 {
+		switch {
+		case slices.Contains(marks, markLabelOverFalse):
+			p.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = new("false")
+			removed = append(removed, "the label")
+		case slices.Contains(marks, markLabel):
+			p.Metadata.Labels[corev1.LabelNodeExcludeBalancers] = nil
 			removed = append(removed, "the label")
 		}
-		p.Metadata.Annotations = map[string]*string{Marks: nil, heldAnnotation: nil, checkpointAnnotation: nil, GateAnnotation: nil, noticeAnnotation: nil}
+		p.Metadata.Annotations = map[string]*string{
+			marksAnnotation: nil, heldAnnotation: nil, checkpointAnnotation: nil, GateAnnotation: nil, noticeAnnotation: nil,
+		}
 		return len(removed) > 0 || node.Labels[parkedLabel] != ""
 	})
 	return removed, err

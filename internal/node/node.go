@@ -24,7 +24,7 @@ type Node struct {
 	Status      Status
 	// Karpenter means that Karpenter manages it.
 	Karpenter bool
-	// Outdated means that it has OutdatedTaint. ReadySince is when its Ready condition last changed.
+	// Outdated means that it has outdatedTaint. ReadySince is when its Ready condition last changed.
 	Outdated   bool
 	ReadySince time.Time
 	Zone       string
@@ -40,7 +40,7 @@ type Node struct {
 func (f *Finder) node(client *kube.Client, n *corev1.Node) *Node {
 	node := &Node{
 		Name: n.Name, UID: n.UID, Annotations: n.Annotations, Status: statusOf(n, client),
-		Karpenter: n.Labels["karpenter.sh/nodepool"]+n.Labels["karpenter.sh/provisioner-name"] != "",
+		Karpenter: n.Labels["karpenter.sh/nodepool"] != "" || n.Labels["karpenter.sh/provisioner-name"] != "",
 		anonymous: InstanceOf(n) == "", Zone: n.Labels[corev1.LabelTopologyZone], Client: client,
 	}
 	node.Outdated = slices.ContainsFunc(n.Spec.Taints, isOutdated)
@@ -49,7 +49,7 @@ func (f *Finder) node(client *kube.Client, n *corev1.Node) *Node {
 	return node
 }
 
-// Instance is the one that it was found for.
+// Instance returns the id of the instance that the Node was found for.
 func (n *Node) Instance() string { return n.instance }
 
 // Deleted returns a stand-in for an instance's Node that has been deleted, whose pods may
@@ -58,7 +58,8 @@ func (f *Finder) Deleted(ctx context.Context, instance, name string, last Status
 	err = f.access.Do(ctx, func(client *kube.Client) error {
 		_, err := client.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			node, err = &Node{Name: name, Status: last, instance: instance, Client: client}, nil
+			node = &Node{Name: name, Status: last, instance: instance, Client: client}
+			return nil
 		}
 		return err
 	})

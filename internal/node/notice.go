@@ -34,10 +34,12 @@ func (n *Node) LiftNotice(ctx context.Context) (uncordoned bool, err error) {
 		noticed, marks := metav1.HasAnnotation(node.ObjectMeta, noticeAnnotation), marksOf(node)
 		draining := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return isOurs(t) || t.Key == autoscalerTaint })
 		p.Metadata.Annotations = map[string]*string{noticeAnnotation: nil}
-		if uncordoned = noticed && slices.Contains(marks, markCordon) && !draining; uncordoned {
-			p.Spec.Unschedulable, p.Metadata.Annotations[Marks] = new(false), nil
+		uncordoned = noticed && slices.Contains(marks, markCordon) && !draining
+		if uncordoned {
+			p.Spec.Unschedulable = new(false)
+			p.Metadata.Annotations[marksAnnotation] = nil
 			if rest := slices.DeleteFunc(marks, func(mark string) bool { return mark == markCordon }); len(rest) > 0 {
-				p.Metadata.Annotations[Marks] = new(strings.Join(rest, " "))
+				p.Metadata.Annotations[marksAnnotation] = new(strings.Join(rest, " "))
 			}
 		}
 		return noticed

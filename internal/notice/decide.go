@@ -6,6 +6,7 @@ import (
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
+	"github.com/offramp/offramp/internal/hook"
 )
 
 // overAfter is how long after a request to replace it an instance that is in service is no longer expected to leave.
@@ -42,7 +43,7 @@ const (
 
 // Replacing reports whether the instance counts towards MAX_REPLACEMENTS.
 func (e Entry) Replacing(f Facts, now time.Time) bool {
-	over := f.State == "InService" && now.Sub(e.Asked) >= overAfter
+	over := f.State == hook.InService && now.Sub(e.Asked) >= overAfter
 	return e.Replacement != "" && (f.State != "" && !over || e.lacksSuccessor(f, now))
 }
 
@@ -53,7 +54,7 @@ func (e Entry) lacksSuccessor(f Facts, now time.Time) bool {
 	return f.State == "" && was.Desired > 0 && is.Desired >= was.Desired && is.InService < was.InService && now.Sub(e.Asked) < remembered
 }
 
-// Next decides.
+// Next returns what to do about the instance now.
 func (e Entry) Next(f Facts, s config.Settings, now time.Time) Step {
 	e = e.WithoutSlot()
 	wanted, _ := e.Wanted(s, now)
@@ -66,7 +67,7 @@ func (e Entry) Next(f Facts, s config.Settings, now time.Time) Step {
 		return Forget
 	case e.Replacement != "":
 		return Settle
-	case f.State != "" && f.State != "InService": // it is still launching, or is leaving anyway
+	case f.State != "" && f.State != hook.InService: // it is still launching, or is leaving anyway
 		return Wait
 	case wanted == config.ReplaceNode && f.Replaceable:
 		return Replace

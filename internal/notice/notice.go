@@ -74,7 +74,8 @@ func (g GroupSize) MostCordons() int { return max(1, (g.InService+3)/4) }
 // Progress is how far a call has got. Begun is stored first, so that a crash can't hide a call that has had its effect.
 type Progress string
 
-// The zero Progress is a call that has not been made. A call is first Queued, and then Granted a slot under MAX_REPLACEMENTS or MostCordons.
+// The zero Progress is a call that has not been made.
+// A call is first Queued, and then Granted a slot under MAX_REPLACEMENTS or MostCordons.
 const (
 	Queued  Progress = "queued"
 	Granted Progress = "granted"
@@ -85,7 +86,8 @@ const (
 // With returns the entry after a notice has come.
 func (e Entry) With(n Notice) Entry {
 	i := slices.IndexFunc(e.Notices, func(old Notice) bool { return old.Kind == n.Kind && old.ID == n.ID })
-	switch e.Notices = slices.Clone(e.Notices); {
+	e.Notices = slices.Clone(e.Notices)
+	switch {
 	case i < 0:
 		e.Notices = append(e.Notices, n)
 	case n.Sent.After(e.Notices[i].Sent), n.Sent.Equal(e.Notices[i].Sent) && n.Until.Before(e.Notices[i].Until):
@@ -123,8 +125,11 @@ func (e Entry) WithoutSlot() Entry {
 func (e Entry) Wanted(s config.Settings, now time.Time) (wanted config.OnNotice, reason string) {
 	wanted = config.IgnoreNotice
 	for _, n := range e.Notices {
-		if _, setting := n.Kind.Setting(s); !now.Before(n.From) && now.Before(n.Until) && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
-			wanted, reason = setting, n.Reason
+		_, setting := n.Kind.Setting(s)
+		inForce := !now.Before(n.From) && now.Before(n.Until)
+		if inForce && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
+			wanted = setting
+			reason = n.Reason
 		}
 	}
 	return wanted, reason
@@ -141,7 +146,7 @@ func (e Entry) Spent(now time.Time) bool {
 	return !slices.ContainsFunc(e.Notices, func(n Notice) bool { return now.Before(n.Until.Add(remembered)) })
 }
 
-// Soonest returns when the first of the notices that have yet to pass will have.
+// Soonest returns the earliest Until that is still in the future.
 func (e Entry) Soonest(now time.Time) (soonest time.Time) {
 	for _, n := range e.Notices {
 		if now.Before(n.Until) {

@@ -113,7 +113,7 @@ func (r Reconciler) read(ctx context.Context, id string, e Entry) (subject, erro
 		s.settings.Rebalance = config.IgnoreNotice
 	}
 	s.wanted, s.reason = e.Wanted(s.settings, time.Now())
-	if s.wanted == config.ReplaceNode && s.State == "InService" && !s.Ignored {
+	if s.wanted == config.ReplaceNode && s.State == hook.InService && !s.Ignored {
 		h, err := r.HookOf.Get(ctx, s.group.Name)
 		s.Replaceable = h != nil && !s.group.Tags.ControlPlane()
 		return s, err
@@ -203,7 +203,8 @@ func (r Reconciler) cordon(ctx context.Context, s *subject, granted bool) (Resul
 	}
 	s.Cordon = Done
 	if s.wanted == config.ReplaceNode {
-		r.tell(notify.Warning, s, n.Name, "cordoned a node that can't be replaced, since it is in the control plane, or in no group that has the hook")
+		r.tell(notify.Warning, s, n.Name,
+			"cordoned a node that can't be replaced, since it is in the control plane, or in no group that has the hook")
 	} else {
 		r.tell(notify.NoticeServed, s, n.Name, "cordoned a node")
 	}

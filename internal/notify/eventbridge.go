@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// Source is that of offramp's events on a bus.
-	Source = "offramp"
+	// busSource is the source field of offramp's events on a bus.
+	busSource = "offramp"
 	// PutEvents takes mostEntries, of 256 KB together. mostDetailBytes leaves room for their other fields.
 	mostEntries, mostDetailBytes = 10, 240_000
 )
@@ -38,11 +38,12 @@ func (b *Bus) deliver(ctx context.Context, messages []Message) []error {
 	size := 0
 	for _, m := range messages[:min(len(messages), mostEntries)] {
 		detail, _ := json.Marshal(m) // strings, numbers and times: it cannot fail
-		if size += len(detail); size > mostDetailBytes && len(entries) > 0 {
+		size += len(detail)
+		if size > mostDetailBytes && len(entries) > 0 {
 			break
 		}
 		entries = append(entries, types.PutEventsRequestEntry{
-			EventBusName: &b.bus, Source: new(Source), DetailType: new(string(m.Topic)), Detail: new(string(detail)), Time: &m.Time,
+			EventBusName: &b.bus, Source: new(busSource), DetailType: new(string(m.Topic)), Detail: new(string(detail)), Time: &m.Time,
 		})
 	}
 	ctx, cancel := context.WithTimeout(ctx, deliveryTimeout)
@@ -76,7 +77,7 @@ func (b *Bus) outcome(result types.PutEventsResultEntry) error {
 // Probe finds out whether the role may put events on the bus, with one that EventBridge must refuse since its detail is not JSON.
 func (b *Bus) Probe(ctx context.Context) error {
 	out, err := b.client.PutEvents(ctx, &eventbridge.PutEventsInput{Entries: []types.PutEventsRequestEntry{
-		{EventBusName: &b.bus, Source: new(Source), DetailType: new("check"), Detail: new("not JSON")},
+		{EventBusName: &b.bus, Source: new(busSource), DetailType: new("check"), Detail: new("not JSON")},
 	}})
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package notify
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -54,29 +55,35 @@ func createEvent(ctx context.Context, cluster *kube.Access, event *corev1.Event)
 }
 
 func nodeEvent(e Event) *corev1.Event {
-	kind, reason, message := corev1.EventTypeNormal, "Departing", "offramp is draining "+e.Report.Instance
+	var event *corev1.Event
 	switch e.Kind {
 	case PodsBlocked:
-		kind, reason, message = corev1.EventTypeWarning, "DrainBlocked", PodReasons(e.Pods)
+		event = newEvent(e.At, corev1.EventTypeWarning, "DrainBlocked", PodReasons(e.Pods))
 	case Ended:
-		reason, message = "Departed", "offramp has finished: "+string(e.Report.Result)
-		if e.Report.Result == report.Closed {
-			kind = corev1.EventTypeWarning
-		}
-		for _, s := range e.Report.Steps {
-			if s.Status.Bad() {
-				kind, message = corev1.EventTypeWarning, message+"; "+string(s.Name)+" "+string(s.Status)+": "+s.Reason
-			}
-		}
-		for _, harm := range e.Report.Harm {
-			kind, message = corev1.EventTypeWarning, message+"; "+harm.String()
-		}
+		event = departedEvent(e)
 	default:
+		event = newEvent(e.At, corev1.EventTypeNormal, "Departing", "offramp is draining "+e.Report.Instance)
 	}
-	event := newEvent(e.At, kind, reason, message)
 	event.ObjectMeta = metav1.ObjectMeta{GenerateName: e.Report.Node + "-", Namespace: metav1.NamespaceDefault}
 	event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.Report.Node, UID: e.NodeUID}
 	return event
+}
+
+func departedEvent(e Event) *corev1.Event {
+	parts := []string{"offramp has finished: " + string(e.Report.Result)}
+	for _, s := range e.Report.Steps {
+		if s.Status.Bad() {
+			parts = append(parts, string(s.Name)+" "+string(s.Status)+": "+s.Reason)
+		}
+	}
+	for _, harm := range e.Report.Harm {
+		parts = append(parts, harm.String())
+	}
+	kind := corev1.EventTypeNormal
+	if len(parts) > 1 || e.Report.Result == report.Closed {
+		kind = corev1.EventTypeWarning
+	}
+	return newEvent(e.At, kind, "Departed", strings.Join(parts, "; "))
 }
 
 func newEvent(at time.Time, kind, reason, message string) *corev1.Event {

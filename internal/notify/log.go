@@ -9,10 +9,11 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// Log returns the sink that writes a line for each event that adds to the story.
+// Log returns the sink that writes a line for each event that an operator may look for.
 func Log(log *slog.Logger) Sink {
 	// holds has the warnings about holds that have been logged, since they keep coming.
-	holds := map[[2]string]bool{}
+	type holdWarning struct{ instance, message string }
+	holds := map[holdWarning]bool{}
 	return Sink{Concurrency: 1, Send: func(ctx context.Context, e Event) {
 		log := log.With("instance", e.Report.Instance, "node", e.Report.Node)
 		switch e.Kind {
@@ -38,7 +39,7 @@ func Log(log *slog.Logger) Sink {
 		case Released:
 			log.Info("released by an operator")
 		case HoldForgotten, HoldEnding:
-			if hold := [2]string{e.Report.Instance, e.Message}; !holds[hold] {
+			if hold := (holdWarning{e.Report.Instance, e.Message}); !holds[hold] {
 				holds[hold] = true
 				log.Warn("a hold needs attention", "reason", e.Message)
 			}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MessageVersion is the version of a message's JSON. Within one, fields and topics are only ever added.
-	MessageVersion = 1
+	// messageVersion is the version of a message's JSON. Within one, fields and topics are only ever added.
+	messageVersion = 1
 	// mostItemBytes keeps a message under EventBridge's 256 KB.
 	mostItemBytes = 200_000
 )
@@ -93,7 +93,8 @@ type Item struct {
 // Action is what offramp does to a pod whose time is up.
 type Action string
 
-// A pod that is protected is forced, and one that has asked for nothing is evicted. One that is stopping is cut off: the departure goes on without waiting for it.
+// A pod that is protected is forced, and one that has asked for nothing is evicted.
+// One that is stopping is cut off: the departure goes on without waiting for it.
 const (
 	Force  Action = "force"
 	Evict  Action = "evict"
@@ -116,12 +117,14 @@ func (a Action) Done() string {
 func compose(cluster string, notes []*note, now time.Time) Message {
 	slices.SortFunc(notes, func(a, b *note) int {
 		never := now.AddDate(1, 0, 0)
-		return cmp.Or(cmp.Or(a.Deadline, never).Compare(cmp.Or(b.Deadline, never)), compareTrouble(a, b), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Instance, b.Instance))
+		byDeadline := cmp.Or(a.Deadline, never).Compare(cmp.Or(b.Deadline, never))
+		return cmp.Or(byDeadline, compareTrouble(a, b), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Instance, b.Instance))
 	})
-	m := Message{Version: MessageVersion, Topic: notes[0].topic, Time: now.UTC(), Cluster: cluster, notes: notes}
+	m := Message{Version: messageVersion, Topic: notes[0].topic, Time: now.UTC(), Cluster: cluster, notes: notes}
 	size := 0
 	for _, n := range notes {
-		m.Trouble, m.Deadline = m.Trouble || n.trouble, change.Earliest(m.Deadline, n.Deadline)
+		m.Trouble = m.Trouble || n.trouble
+		m.Deadline = change.Earliest(m.Deadline, n.Deadline)
 		if size <= mostItemBytes {
 			encoded, _ := json.Marshal(n.Item) // strings and a time: it cannot fail
 			size += len(encoded) + 1
@@ -165,7 +168,8 @@ func (m Message) instances() []string {
 
 func (m Message) summary() string {
 	first := m.notes[0]
-	nodes, pods := first.place(), cmp.Or(first.Pod, "the pods")
+	nodes := first.location()
+	pods := cmp.Or(first.Pod, "the pods")
 	are, were := "is", "was"
 	if first.Pod == "" && first.BlockID != "" {
 		pods = "an API server that can't be reached"
@@ -197,7 +201,13 @@ func (m Message) summary() string {
 	case TopicHoldEnding:
 		return fmt.Sprintf("a hold on %s runs out %s", nodes, m.when())
 	}
-	switch troubled := len(slices.DeleteFunc(slices.Clone(m.notes), func(n *note) bool { return !n.trouble })); troubled {
+	troubled := 0
+	for _, n := range m.notes {
+		if n.trouble {
+			troubled++
+		}
+	}
+	switch troubled {
 	case 0:
 		return nodes + " departed"
 	case len(m.notes):
@@ -207,7 +217,7 @@ func (m Message) summary() string {
 	}
 }
 
-// fate says what a warning warns of.
+// fate says what is going to be done to the pods of a warning.
 func (m Message) fate() string {
 	var fates []string
 	for _, action := range []Action{Force, Evict, CutOff} {
@@ -251,8 +261,8 @@ func (m Message) command() string {
 
 func (i Item) isSpot() bool { return !i.Interrupted.IsZero() }
 
-// place names the item's node for a reader.
-func (i Item) place() string {
+// location names the item's node for a reader.
+func (i Item) location() string {
 	switch {
 	case i.Instance == "":
 		return "all departures"

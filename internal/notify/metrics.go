@@ -6,7 +6,8 @@ import (
 	"github.com/offramp/offramp/internal/metrics"
 )
 
-// Metrics returns the sink that measures each departure that has ended. Harm and a forced pod are counted at once, so that an alarm on either can stop a roll.
+// Metrics returns the sink that measures each departure that has ended.
+// Harm and a forced pod are counted at once, so that an alarm on either can stop a roll.
 func Metrics(emitter *metrics.Emitter) Sink {
 	return Sink{Kinds: []Kind{PodForced, Harmed, Ended, LaunchEnded}, Concurrency: 1, Send: func(_ context.Context, e Event) {
 		switch e.Kind {

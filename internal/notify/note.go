@@ -104,7 +104,8 @@ func ActionOn(pod report.Pod) Action {
 	return ""
 }
 
-// newNote makes a note of a pod, or of the departure if the pod has no name. occasion tells one departure of an instance from the next.
+// newNote makes a note of a pod, or of the departure if the pod has no name.
+// occasion tells one departure of an instance from the next.
 func newNote(topic Topic, e Event, pod report.Pod, occasion string) *note {
 	r := e.Report
 	n := &note{topic: topic, trouble: topic != TopicStarted && topic != TopicReplacing, subject: subjectOf(r.Instance, pod), at: e.At}

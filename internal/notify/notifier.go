@@ -64,11 +64,16 @@ func NewNotifier(d Destination, o Options) *Notifier {
 	return &Notifier{Options: o, destination: d, warnings: newLedger("-warnings"), others: newLedger("-messages")}
 }
 
-// pause keeps every message back until then, unless that is zero. It returns when the latest pause ends.
-func (n *Notifier) pause(until time.Time) time.Time {
+// pause keeps every message back until that time.
+func (n *Notifier) pause(until time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.notBefore = change.Latest(n.notBefore, until)
+}
+
+func (n *Notifier) pausedUntil() time.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	return n.notBefore
 }
 
@@ -87,7 +92,8 @@ func (n *Notifier) Sink(ctx context.Context, log *slog.Logger) Sink {
 	// Only Flush ends the deliveries.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	s := &session{Notifier: n, log: log.With("destination", n.destination.name()), stalled: map[string]*note{}}
-	s.warningBox, s.otherBox = newOutbox(ctx, s, n.warnings), newOutbox(ctx, s, n.others)
+	s.warningBox = newOutbox(ctx, s, n.warnings)
+	s.otherBox = newOutbox(ctx, s, n.others)
 	kinds := []Kind{
 		Started, PodsStalled, PodsRemaining, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing,
 	}
@@ -174,7 +180,8 @@ func (f *failures) add(log *slog.Logger, err error) {
 	if f.count == 0 {
 		log.Warn("a notification failed", "error", err)
 	}
-	f.count, f.last = f.count+1, err
+	f.count++
+	f.last = err
 }
 
 func (f *failures) sumUp(log *slog.Logger, undelivered int) {

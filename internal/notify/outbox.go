@@ -34,6 +34,7 @@ type busyError struct {
 	until time.Time
 }
 
+// slot is the place of a note in an outbox. A newer note replaces an older one.
 type slot struct {
 	topic   Topic
 	subject string
@@ -49,7 +50,7 @@ type outbox struct {
 
 	mu      sync.Mutex
 	waiting map[slot]*note
-	// sendAt is the earliest of the notes'.
+	// sendAt is the earliest sendAt of the notes.
 	sendAt time.Time
 	// lost counts the notes for which there was no room, or that were rejected.
 	lost             int
@@ -69,7 +70,8 @@ func (o *outbox) add(notes ...*note) {
 		case o.waiting[at] == nil && len(o.waiting) >= mostWaiting:
 			o.lost++
 		default:
-			o.waiting[at], o.sendAt = n, change.Earliest(o.sendAt, n.sendAt)
+			o.waiting[at] = n
+			o.sendAt = change.Earliest(o.sendAt, n.sendAt)
 		}
 	}
 	if len(o.waiting) > 0 && !o.running {
@@ -91,7 +93,7 @@ func (o *outbox) holds(topic Topic, subject string) bool {
 	return o.waiting[slot{topic, subject}] != nil
 }
 
-// hurry ends the gathering for good.
+// hurry has every note sent at once, from now on.
 func (o *outbox) hurry() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -117,7 +119,11 @@ func (o *outbox) run() {
 	pause := firstRetry
 	for notes := o.next(); notes != nil; notes = o.next() {
 		done := false
-		if err := panics.Catch(func() error { done = o.send(notes); return nil }); err != nil {
+		err := panics.Catch(func() error {
+			done = o.send(notes)
+			return nil
+		})
+		if err != nil {
 			o.session.failures.add(o.session.log, err)
 		}
 		if done {
@@ -134,7 +140,7 @@ func (o *outbox) next() []*note {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for len(o.waiting) > 0 && o.ctx.Err() == nil {
-		at := o.session.pause(time.Time{})
+		at := o.session.pausedUntil()
 		if !o.hurried {
 			at = change.Latest(at, o.sendAt)
 		}
@@ -146,7 +152,8 @@ func (o *outbox) next() []*note {
 		change.Wait(o.ctx, changed, at)
 		o.mu.Lock()
 	}
-	o.running, o.sendAt = false, time.Time{}
+	o.running = false
+	o.sendAt = time.Time{}
 	return nil
 }
 
@@ -271,7 +278,7 @@ func (o *outbox) pdbIsKnown(n *note) bool {
 	return known
 }
 
-// timeToLoad leaves a warning most of its time.
+// timeToLoad bounds the reading of the ledger, so that a warning keeps most of the time before its deadline.
 func timeToLoad(notes []*note) time.Duration {
 	timeout := ledgerTimeout
 	for _, n := range notes {
@@ -282,7 +289,8 @@ func timeToLoad(notes []*note) time.Duration {
 	return timeout
 }
 
-// messages makes one message for each topic, or for each topic and instance. Spot instances get their own, since no hold can help them.
+// messages makes one message for each topic, or for each topic and instance.
+// Spot instances get their own, since no hold can help them.
 func (s *session) messages(notes []*note) (messages []Message) {
 	for _, topic := range topics {
 		groups := map[string][]*note{}

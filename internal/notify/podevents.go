@@ -101,7 +101,7 @@ func (p *podEvents) failed(pod report.Pod, namespace string, err error) {
 }
 
 func podEvent(e Event, pod report.Pod) *corev1.Event {
-	node := Item{Instance: e.Report.Instance, Node: e.Report.Node}.place()
+	node := Item{Instance: e.Report.Instance, Node: e.Report.Node}.location()
 	kind := corev1.EventTypeWarning
 	var reason, message string
 	switch e.Kind {

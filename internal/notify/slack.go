@@ -42,10 +42,12 @@ type slackText struct {
 // forSlack lays a message out. All that comes from outside is in plain text, where Slack sees no markup.
 func forSlack(m Message) slackMessage {
 	headline := plain(m.Cluster + ": " + m.Summary)
-	blocks, shown := []slackBlock{headline}, 0
+	blocks := []slackBlock{headline}
+	shown := 0
 	groups := byCause(m.notes)
 	for _, group := range groups[:min(len(groups), mostSections)] {
-		blocks, shown = append(blocks, plain(describe(group)...)), shown+len(group)
+		blocks = append(blocks, plain(describe(group)...))
+		shown += len(group)
 	}
 	if rest := len(m.notes) - shown; rest > 0 {
 		blocks = append(blocks, plain(fmt.Sprintf("And %d more, with other causes.", rest)))
@@ -64,7 +66,8 @@ func byCause(notes []*note) (groups [][]*note) {
 	for _, n := range notes {
 		cause := cmp.Or(n.PDB, n.Cause)
 		if _, ok := index[cause]; !ok {
-			index[cause], groups = len(groups), append(groups, nil)
+			index[cause] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[index[cause]] = append(groups[index[cause]], n)
 	}
@@ -80,9 +83,9 @@ func describe(group []*note) (lines []string) {
 		lines = append(lines, "PDB: "+first.PDB)
 	}
 	for _, n := range group[:min(len(group), mostLines)] {
-		line := "• " + n.place()
+		line := "• " + n.location()
 		if n.Pod != "" {
-			line = "• " + n.Pod + " on " + n.place()
+			line = "• " + n.Pod + " on " + n.location()
 		}
 		if n.Action != "" {
 			line += ", to be " + n.Action.Done() + " at " + clock(n.Deadline)

@@ -31,7 +31,7 @@ const (
 // slackCode matches the body of Slack's errors, such as channel_is_archived. Any other body might quote the URL.
 var slackCode = regexp.MustCompile(`^[a-z]+(_[a-z]+){1,5}$`)
 
-// Webhook posts messages to the URL that a secret holds. No error of its has the URL, or any part of it.
+// Webhook posts messages to the URL that a secret holds. Its errors never contain any part of the URL.
 type Webhook struct {
 	secrets   *secretsmanager.Client
 	secret    string

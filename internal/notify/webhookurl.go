@@ -48,7 +48,10 @@ func (w *Webhook) Probe(ctx context.Context) (connected bool, err error) {
 	if !ok {
 		return false, nil
 	}
-	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
+	port := cmp.Or(u.Port(), "443")
+	if u.Scheme == "http" {
+		port = cmp.Or(u.Port(), "80")
+	}
 	conn, err := transport.NewClientConn(ctx, u.Scheme, net.JoinHostPort(u.Hostname(), port))
 	if err != nil {
 		return false, unreachable(u, err)

@@ -140,7 +140,8 @@ func (s *Server) syncDaemonSet(set *appsv1.DaemonSet) {
 		}
 		pod := podOf(set, "daemonsets", set.Spec.Template)
 		pod.Labels[appsv1.ControllerRevisionHashLabelKey] = "1"
-		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists})
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations,
+			corev1.Toleration{Key: corev1.TaintNodeUnschedulable, Operator: corev1.TolerationOpExists})
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{
 				{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{n.Name}},
@@ -154,7 +155,8 @@ func (s *Server) syncDaemonSet(set *appsv1.DaemonSet) {
 
 func podOf(owner metav1.Object, resource string, template corev1.PodTemplateSpec) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: *template.ObjectMeta.DeepCopy(), Spec: *template.Spec.DeepCopy()}
-	pod.Namespace, pod.GenerateName = owner.GetNamespace(), owner.GetName()+"-"
+	pod.Namespace = owner.GetNamespace()
+	pod.GenerateName = owner.GetName() + "-"
 	pod.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(owner, kinds[resource])}
 	return pod
 }

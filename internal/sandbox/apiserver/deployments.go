@@ -36,7 +36,9 @@ func (s *Server) syncDeployment(d *appsv1.Deployment) {
 }
 
 func (s *Server) replicaSetsOf(d *appsv1.Deployment) []*appsv1.ReplicaSet {
-	return slices.DeleteFunc(all[*appsv1.ReplicaSet](s, "replicasets", d.Namespace), func(set *appsv1.ReplicaSet) bool { return ownerOf(set) != d.UID })
+	return slices.DeleteFunc(all[*appsv1.ReplicaSet](s, "replicasets", d.Namespace), func(set *appsv1.ReplicaSet) bool {
+		return ownerOf(set) != d.UID
+	})
 }
 
 // currentReplicaSet returns the ReplicaSet of the Deployment's template, which it makes if there is none.
@@ -56,7 +58,9 @@ func (s *Server) currentReplicaSet(d *appsv1.Deployment) *appsv1.ReplicaSet {
 			Namespace: d.Namespace, Name: name, Labels: spec.Template.Labels,
 			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(d, kinds["deployments"])},
 		},
-		Spec: appsv1.ReplicaSetSpec{Replicas: spec.Replicas, MinReadySeconds: spec.MinReadySeconds, Selector: spec.Selector, Template: spec.Template},
+		Spec: appsv1.ReplicaSetSpec{
+			Replicas: spec.Replicas, MinReadySeconds: spec.MinReadySeconds, Selector: spec.Selector, Template: spec.Template,
+		},
 	}
 	s.create("replicasets", set)
 	return set

@@ -18,7 +18,7 @@ import (
 
 var protobufCodec = protobuf.NewSerializer(scheme.Scheme, scheme.Scheme)
 
-// answersInProtobuf does so, as a real server does, for a client that prefers it and a built-in kind. It sets the header.
+// answersInProtobuf reports whether the client prefers protobuf and the kind is built in, as a real server requires. It sets the header.
 func answersInProtobuf(w http.ResponseWriter, r *http.Request, c Call) bool {
 	if _, builtIn := kinds[c.Resource]; !builtIn || !strings.HasPrefix(r.Header.Get("Accept"), runtime.ContentTypeProtobuf) {
 		return false
@@ -35,7 +35,8 @@ func writeList(w http.ResponseWriter, r *http.Request, c Call, items []stored, i
 			encoded[i] = o.json
 		}
 		fmt.Fprintf(w, `{"kind":"%sList","apiVersion":%q,"metadata":{"resourceVersion":%q,"continue":%q},"items":[%s]}`,
-			cmp.Or(gvk.Kind, "Machine"), strings.TrimPrefix(c.Group+"/"+c.Version, "/"), info.ResourceVersion, info.Continue, bytes.Join(encoded, []byte(",")))
+			cmp.Or(gvk.Kind, "Machine"), strings.TrimPrefix(c.Group+"/"+c.Version, "/"),
+			info.ResourceVersion, info.Continue, bytes.Join(encoded, []byte(",")))
 		return nil
 	}
 	gvk.Kind += "List"

@@ -19,6 +19,10 @@ type Call struct {
 	DryRun bool
 }
 
+var verbs = map[string]string{
+	http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete",
+}
+
 // Parse describes a request to an API server.
 func Parse(r *http.Request) (c Call) {
 	parts := strings.Split(strings.Trim(r.URL.Path, "/"), "/")
@@ -31,15 +35,17 @@ func Parse(r *http.Request) (c Call) {
 	if next() == "apis" {
 		c.Group = next()
 	}
-	if c.Version = next(); len(parts) > 2 && parts[0] == "namespaces" {
-		_, c.Namespace = next(), next()
+	c.Version = next()
+	if len(parts) > 2 && parts[0] == "namespaces" {
+		next()
+		c.Namespace = next()
 	}
-	if c.Resource, c.Name = next(), next(); len(parts) > 0 {
+	c.Resource = next()
+	c.Name = next()
+	if len(parts) > 0 {
 		c.Resource += "/" + next()
 	}
-	c.Verb = map[string]string{
-		http.MethodGet: "get", http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete",
-	}[r.Method]
+	c.Verb = verbs[r.Method]
 	switch {
 	case r.URL.Query().Has("watch"):
 		c.Verb = "watch"

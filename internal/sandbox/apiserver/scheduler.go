@@ -10,7 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 )
 
-// schedule binds a pod to the fitting node that has the fewest of its app, of those with the fewest PreferNoSchedule taints, and reports whether it needs a node no more.
+// schedule binds a pod to the fitting node with the fewest PreferNoSchedule taints, and then with the fewest pods of its app.
+// It reports false if the pod is still waiting for a node.
 func (s *Server) schedule(key string) bool {
 	pod, ok := s.table("pods").objects[key].object.(*corev1.Pod)
 	if !ok || pod.Spec.NodeName != "" {
@@ -31,7 +32,8 @@ func (s *Server) schedule(key string) bool {
 		return false
 	}
 	pod = pod.DeepCopy()
-	pod.Spec.NodeName = slices.MinFunc(nodes, func(a, b *corev1.Node) int { return cmp.Or(avoided(pod, a)-avoided(pod, b), load(a)-load(b)) }).Name
+	best := slices.MinFunc(nodes, func(a, b *corev1.Node) int { return cmp.Or(avoided(pod, a)-avoided(pod, b), load(a)-load(b)) })
+	pod.Spec.NodeName = best.Name
 	pod.Status.Conditions = nil
 	s.write("pods", watch.Modified, pod)
 	return true
@@ -62,7 +64,7 @@ func excluded(pod *corev1.Pod, n *corev1.Node) string {
 	return ""
 }
 
-// crowded is excluded for a node that has so many pods, and so many of the pod's own app.
+// crowded returns why a node with that many pods, and that many of the pod's own app, has no room for it, or "".
 // Any anti-affinity is taken to mean one pod of the app on a node.
 func crowded(pod *corev1.Pod, n *corev1.Node, pods int64, ofApp int) string {
 	if room, limited := n.Status.Allocatable[corev1.ResourcePods]; limited && pods >= room.Value() {
@@ -107,7 +109,8 @@ func (s *Server) markUnschedulable(pod *corev1.Pod, nodes int, refusals map[stri
 	}
 	if !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Message == condition.Message }) {
 		pod = pod.DeepCopy()
-		pod.Status.Phase, pod.Status.Conditions = corev1.PodPending, []corev1.PodCondition{condition}
+		pod.Status.Phase = corev1.PodPending
+		pod.Status.Conditions = []corev1.PodCondition{condition}
 		s.write("pods", watch.Modified, pod)
 	}
 }

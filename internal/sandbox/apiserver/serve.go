@@ -54,7 +54,8 @@ func WriteError(w http.ResponseWriter, err error) {
 		failure = apierrors.NewBadRequest(err.Error())
 	}
 	status := failure.Status()
-	status.APIVersion, status.Kind = "v1", "Status"
+	status.APIVersion = "v1"
+	status.Kind = "Status"
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(int(status.Code))
 	_ = json.NewEncoder(w).Encode(status)
@@ -206,7 +207,8 @@ func (s *Server) deletePod(pod *corev1.Pod, seconds *int64) {
 			grace = *given
 		}
 	}
-	if pod = pod.DeepCopy(); pod.Spec.NodeName == "" || finished(pod) {
+	pod = pod.DeepCopy()
+	if pod.Spec.NodeName == "" || finished(pod) {
 		grace = 0
 	}
 	switch {

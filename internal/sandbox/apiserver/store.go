@@ -165,7 +165,8 @@ func (s *Server) write(resource string, kind watch.EventType, o object) stored {
 	encoded, _ := json.Marshal(o) // it was decoded from JSON or protobuf, or built here
 	t := s.table(resource)
 	e := event{kind, stored{o, encoded, s.version}, t.objects[keyOf(o)].object}
-	if t.objects[keyOf(o)] = e.stored; kind == watch.Deleted {
+	t.objects[keyOf(o)] = e.stored
+	if kind == watch.Deleted {
 		delete(t.objects, keyOf(o))
 	}
 	if pod, ok := e.before.(*corev1.Pod); ok {

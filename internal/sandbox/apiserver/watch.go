@@ -31,7 +31,8 @@ func selector(r *http.Request, c Call) (func(object) bool, error) {
 		if n, ok := o.(*corev1.Node); ok {
 			return byField.Matches(nodeFields(n)) && byLabel.Matches(labels.Set(n.Labels))
 		}
-		return (!byName || o.GetName() == name) && (c.Namespace == "" || o.GetNamespace() == c.Namespace) && byLabel.Matches(labels.Set(o.GetLabels()))
+		inNamespace := c.Namespace == "" || o.GetNamespace() == c.Namespace
+		return (!byName || o.GetName() == name) && inNamespace && byLabel.Matches(labels.Set(o.GetLabels()))
 	}, err
 }
 
