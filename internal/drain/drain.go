@@ -81,6 +81,7 @@ type run struct {
 	lastPods   []Pod
 	lastState  record.Drain
 	lastReport report.Pods
+	toldBlocks toldBlocks
 }
 
 // Drain evicts the node's pods and watches them go. It returns when each has gone

@@ -54,6 +54,8 @@ type Entry struct {
 	// Replacement is how far the request to Auto Scaling has got, and Asked is when it was last begun.
 	Replacement Progress  `json:"replacement,omitempty"`
 	Asked       time.Time `json:"asked,omitzero"`
+	// Condition is set from when its Node is to get the condition MaintenancePlanned until that has been removed again.
+	Condition Progress `json:"condition,omitempty"`
 	// Group is as it was when the cordon or the replacement was last wanted.
 	Group GroupSize `json:"group,omitzero"`
 }
@@ -72,7 +74,8 @@ func (g GroupSize) MostCordons() int { return max(1, (g.InService+3)/4) }
 // Progress is how far a call has got. Begun is stored first, so that a crash can't hide a call that has had its effect.
 type Progress string
 
-// The zero Progress is a call that has not been made. A call is first Queued, and then Granted a slot under MAX_REPLACEMENTS or MostCordons.
+// The zero Progress is a call that has not been made.
+// A call is first Queued, and then Granted a slot under MAX_REPLACEMENTS or MostCordons.
 const (
 	Queued  Progress = "queued"
 	Granted Progress = "granted"
@@ -83,7 +86,8 @@ const (
 // With returns the entry after a notice has come.
 func (e Entry) With(n Notice) Entry {
 	i := slices.IndexFunc(e.Notices, func(old Notice) bool { return old.Kind == n.Kind && old.ID == n.ID })
-	switch e.Notices = slices.Clone(e.Notices); {
+	e.Notices = slices.Clone(e.Notices)
+	switch {
 	case i < 0:
 		e.Notices = append(e.Notices, n)
 	case n.Sent.After(e.Notices[i].Sent), n.Sent.Equal(e.Notices[i].Sent) && n.Until.Before(e.Notices[i].Until):
@@ -121,8 +125,11 @@ func (e Entry) WithoutSlot() Entry {
 func (e Entry) Wanted(s config.Settings, now time.Time) (wanted config.OnNotice, reason string) {
 	wanted = config.IgnoreNotice
 	for _, n := range e.Notices {
-		if _, setting := n.Kind.Setting(s); !now.Before(n.From) && now.Before(n.Until) && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
-			wanted, reason = setting, n.Reason
+		_, setting := n.Kind.Setting(s)
+		inForce := !now.Before(n.From) && now.Before(n.Until)
+		if inForce && setting != config.IgnoreNotice && wanted != config.ReplaceNode {
+			wanted = setting
+			reason = n.Reason
 		}
 	}
 	return wanted, reason
@@ -131,7 +138,7 @@ func (e Entry) Wanted(s config.Settings, now time.Time) (wanted config.OnNotice,
 // Idle reports whether there is nothing to do, or to undo.
 func (e Entry) Idle(s config.Settings, now time.Time) bool {
 	wanted, _ := e.Wanted(s, now)
-	return wanted == config.IgnoreNotice && e.Cordon == "" && e.Replacement == ""
+	return wanted == config.IgnoreNotice && e.Cordon == "" && e.Replacement == "" && e.Condition == ""
 }
 
 // Spent reports whether an idle entry can be forgotten.
@@ -139,7 +146,7 @@ func (e Entry) Spent(now time.Time) bool {
 	return !slices.ContainsFunc(e.Notices, func(n Notice) bool { return now.Before(n.Until.Add(remembered)) })
 }
 
-// Soonest returns when the first of the notices that have yet to pass will have.
+// Soonest returns the earliest Until that is still in the future.
 func (e Entry) Soonest(now time.Time) (soonest time.Time) {
 	for _, n := range e.Notices {
 		if now.Before(n.Until) {

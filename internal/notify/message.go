@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// MessageVersion is the version of a message's JSON. Within one, fields and topics are only ever added.
-	MessageVersion = 1
+	// messageVersion is the version of a message's JSON. Within one, fields and topics are only ever added.
+	messageVersion = 1
 	// mostItemBytes keeps a message under EventBridge's 256 KB.
 	mostItemBytes = 200_000
 )
@@ -26,6 +26,7 @@ type Topic string
 const (
 	TopicStarted        Topic = "departure-started"
 	TopicBlocked        Topic = "pods-blocked"
+	TopicUnblocked      Topic = "pods-unblocked"
 	TopicWarning        Topic = "pods-warning"
 	TopicForced         Topic = "pods-forced"
 	TopicHoldForgotten  Topic = "hold-forgotten"
@@ -37,8 +38,13 @@ const (
 
 // topics has them in the order in which they happen to an instance.
 var topics = []Topic{
-	TopicLaunchTimedOut, TopicReplacing, TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicHoldForgotten, TopicHoldEnding, TopicEnded,
+	TopicLaunchTimedOut, TopicReplacing, TopicStarted, TopicBlocked, TopicWarning, TopicForced, TopicUnblocked,
+	TopicHoldForgotten, TopicHoldEnding, TopicEnded,
 }
+
+// spotAdvice is what can be done about the pods of a Spot instance.
+const spotAdvice = "EC2 takes a Spot instance at that time, and no hold or PDB can delay it. " +
+	"Make sure that other nodes have room for its pods, and keep pods that need over two minutes to move off Spot instances."
 
 // Message is what a webhook gets as JSON, and an event bus as an event's detail.
 type Message struct {
@@ -49,7 +55,9 @@ type Message struct {
 	// Trouble means that a person should look.
 	Trouble bool   `json:"trouble"`
 	Summary string `json:"summary"`
-	// Deadline is the earliest of the items'.
+	// Advice says what can be done, where no command can help.
+	Advice string `json:"advice,omitempty"`
+	// Deadline is the earliest deadline of the items.
 	Deadline time.Time `json:"deadline,omitzero"`
 	Command  string    `json:"command"`
 	// Items come in the order of their deadlines. Omitted counts those for which there was no room.
@@ -64,10 +72,14 @@ type Message struct {
 type Item struct {
 	// ID is the same if the item is delivered twice.
 	ID string `json:"id"`
+	// BlockID is the same in a pods-blocked item and in the pods-unblocked item that ends it.
+	BlockID string `json:"block_id,omitempty"`
 	// Instance is empty only for a hold on all departures.
 	Instance string `json:"instance,omitempty"`
 	Node     string `json:"node,omitempty"`
 	Group    string `json:"group,omitempty"`
+	// Interrupted is when EC2 takes the instance, if it has had a Spot warning.
+	Interrupted time.Time `json:"interrupted,omitzero"`
 	// Pod and PDB are named namespace/name.
 	Pod   string `json:"pod,omitempty"`
 	PDB   string `json:"pdb,omitempty"`
@@ -81,7 +93,8 @@ type Item struct {
 // Action is what offramp does to a pod whose time is up.
 type Action string
 
-// A pod that is protected is forced, and one that has asked for nothing is evicted. One that is stopping is cut off: the departure goes on without waiting for it.
+// A pod that is protected is forced, and one that has asked for nothing is evicted.
+// One that is stopping is cut off: the departure goes on without waiting for it.
 const (
 	Force  Action = "force"
 	Evict  Action = "evict"
@@ -104,12 +117,14 @@ func (a Action) Done() string {
 func compose(cluster string, notes []*note, now time.Time) Message {
 	slices.SortFunc(notes, func(a, b *note) int {
 		never := now.AddDate(1, 0, 0)
-		return cmp.Or(cmp.Or(a.Deadline, never).Compare(cmp.Or(b.Deadline, never)), compareTrouble(a, b), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Instance, b.Instance))
+		byDeadline := cmp.Or(a.Deadline, never).Compare(cmp.Or(b.Deadline, never))
+		return cmp.Or(byDeadline, compareTrouble(a, b), cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Instance, b.Instance))
 	})
-	m := Message{Version: MessageVersion, Topic: notes[0].topic, Time: now.UTC(), Cluster: cluster, notes: notes}
+	m := Message{Version: messageVersion, Topic: notes[0].topic, Time: now.UTC(), Cluster: cluster, notes: notes}
 	size := 0
 	for _, n := range notes {
-		m.Trouble, m.Deadline = m.Trouble || n.trouble, change.Earliest(m.Deadline, n.Deadline)
+		m.Trouble = m.Trouble || n.trouble
+		m.Deadline = change.Earliest(m.Deadline, n.Deadline)
 		if size <= mostItemBytes {
 			encoded, _ := json.Marshal(n.Item) // strings and a time: it cannot fail
 			size += len(encoded) + 1
@@ -119,7 +134,14 @@ func compose(cluster string, notes []*note, now time.Time) Message {
 		}
 	}
 	m.Omitted = len(notes) - len(m.Items)
-	m.Summary, m.Command = m.summary(), m.command()
+	m.Summary = m.summary()
+	m.Command = m.command()
+	if first := notes[0]; first.isSpot() {
+		m.Summary = "Spot interruption at " + clock(first.Interrupted) + ": " + m.Summary
+		if m.Topic == TopicBlocked || m.Topic == TopicWarning {
+			m.Advice = spotAdvice
+		}
+	}
 	return m
 }
 
@@ -146,17 +168,18 @@ func (m Message) instances() []string {
 
 func (m Message) summary() string {
 	first := m.notes[0]
-	nodes, pods, are, were := first.place(), first.Pod, "is", "was"
-	if pods == "" && m.Topic == TopicBlocked {
+	nodes := first.location()
+	pods := cmp.Or(first.Pod, "the pods")
+	are, were := "is", "was"
+	if first.Pod == "" && first.BlockID != "" {
 		pods = "an API server that can't be reached"
-	} else if pods == "" {
-		pods = "the pods"
 	}
 	if n := len(m.instances()); n > 1 {
 		nodes = report.Count(n, "node")
 	}
 	if len(m.notes) > 1 {
-		pods, are, were = report.Count(len(m.notes), "pod"), "are", "were"
+		pods = report.Count(len(m.notes), "pod")
+		are, were = "are", "were"
 	}
 	switch m.Topic {
 	case TopicLaunchTimedOut:
@@ -167,6 +190,8 @@ func (m Message) summary() string {
 		return fmt.Sprintf("%s %s departing", nodes, are)
 	case TopicBlocked:
 		return fmt.Sprintf("%s %s blocking the drain of %s", pods, are, nodes)
+	case TopicUnblocked:
+		return fmt.Sprintf("%s %s no longer blocking the drain of %s", pods, are, nodes)
 	case TopicWarning:
 		return fmt.Sprintf("%s on %s will be %s %s", pods, nodes, m.fate(), m.when())
 	case TopicForced:
@@ -176,7 +201,13 @@ func (m Message) summary() string {
 	case TopicHoldEnding:
 		return fmt.Sprintf("a hold on %s runs out %s", nodes, m.when())
 	}
-	switch troubled := len(slices.DeleteFunc(slices.Clone(m.notes), func(n *note) bool { return !n.trouble })); troubled {
+	troubled := 0
+	for _, n := range m.notes {
+		if n.trouble {
+			troubled++
+		}
+	}
+	switch troubled {
 	case 0:
 		return nodes + " departed"
 	case len(m.notes):
@@ -186,7 +217,7 @@ func (m Message) summary() string {
 	}
 }
 
-// fate says what a warning warns of.
+// fate says what is going to be done to the pods of a warning.
 func (m Message) fate() string {
 	var fates []string
 	for _, action := range []Action{Force, Evict, CutOff} {
@@ -216,7 +247,7 @@ func (m Message) command() string {
 	}
 	target := cmp.Or(instance, "--all")
 	switch {
-	case m.Topic == TopicBlocked, m.Topic == TopicWarning:
+	case (m.Topic == TopicBlocked || m.Topic == TopicWarning) && !m.notes[0].isSpot():
 		return "offramp hold " + target
 	case m.Topic == TopicHoldForgotten && len(m.notes) == 1:
 		return "offramp release " + target
@@ -228,8 +259,10 @@ func (m Message) command() string {
 	return strings.TrimSpace("offramp status " + instance)
 }
 
-// place names the item's node for a reader.
-func (i Item) place() string {
+func (i Item) isSpot() bool { return !i.Interrupted.IsZero() }
+
+// location names the item's node for a reader.
+func (i Item) location() string {
 	switch {
 	case i.Instance == "":
 		return "all departures"

@@ -64,11 +64,16 @@ func NewNotifier(d Destination, o Options) *Notifier {
 	return &Notifier{Options: o, destination: d, warnings: newLedger("-warnings"), others: newLedger("-messages")}
 }
 
-// pause keeps every message back until then, unless that is zero. It returns when the latest pause ends.
-func (n *Notifier) pause(until time.Time) time.Time {
+// pause keeps every message back until that time.
+func (n *Notifier) pause(until time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.notBefore = change.Latest(n.notBefore, until)
+}
+
+func (n *Notifier) pausedUntil() time.Time {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	return n.notBefore
 }
 
@@ -87,8 +92,11 @@ func (n *Notifier) Sink(ctx context.Context, log *slog.Logger) Sink {
 	// Only Flush ends the deliveries.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	s := &session{Notifier: n, log: log.With("destination", n.destination.name()), stalled: map[string]*note{}}
-	s.warningBox, s.otherBox = newOutbox(ctx, s, n.warnings), newOutbox(ctx, s, n.others)
-	kinds := []Kind{Started, PodsStalled, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing}
+	s.warningBox = newOutbox(ctx, s, n.warnings)
+	s.otherBox = newOutbox(ctx, s, n.others)
+	kinds := []Kind{
+		Started, PodsStalled, PodsRemaining, PodsDue, PodEvicted, PodForced, Held, HoldForgotten, HoldEnding, Ended, LaunchEnded, Replacing,
+	}
 	return Sink{Kinds: kinds, Concurrency: 1, Send: s.take, Flush: func(flush context.Context) {
 		defer cancel()
 		defer context.AfterFunc(flush, cancel)()
@@ -107,10 +115,11 @@ func (s *session) take(_ context.Context, e Event) {
 		return
 	}
 	for _, n := range notes {
-		if n.sendAt = e.At.Add(gatherTime); n.topic == TopicBlocked {
+		n.sendAt = e.At.Add(gatherTime)
+		if n.topic == TopicBlocked || n.isSweep() {
 			n.sendAt = e.At.Add(blockGatherTime)
 		}
-		if n.trouble || !s.OnlyTrouble {
+		if n.trouble || n.isSweep() || !s.OnlyTrouble {
 			s.otherBox.add(n)
 		}
 	}
@@ -171,7 +180,8 @@ func (f *failures) add(log *slog.Logger, err error) {
 	if f.count == 0 {
 		log.Warn("a notification failed", "error", err)
 	}
-	f.count, f.last = f.count+1, err
+	f.count++
+	f.last = err
 }
 
 func (f *failures) sumUp(log *slog.Logger, undelivered int) {
