@@ -190,7 +190,7 @@ func (r *run) tellUnblocked() {
 	r.Notify(notify.Event{Kind: notify.PodsRemaining, Pods: remaining})
 }
 
-func (t *tracked) hasYetToStop() bool { return t.Stays == "" && !t.gone && !t.Terminating }
+func (t *tracked) hasYetToStop() bool { return t.MustGo() && !t.gone && !t.Terminating }
 
 // tellMistake warns of an annotation with a wrong value, once in a departure.
 func (r *run) tellMistake(t *tracked) {
