@@ -1,4 +1,5 @@
-VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# `sam build` runs make in a copy that has no .git, but names the clone's own Makefile.
+VERSION ?= $(shell git -C "$$(dirname '$(strip $(MAKEFILE_LIST))')" describe --tags --always --dirty 2>/dev/null || echo dev)
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/offramp/tools
 BENCH ?= .
 INTERRUPT_SEED ?= 1
@@ -25,9 +26,10 @@ build: command
 command: purge
 	$(BUILD) -o bin/offramp ./cmd/offramp
 
+# Without the VCS stamp, `make` and `sam build` make the same bytes, which the SSM document knows by their digests.
 purge:
-	GOOS=linux GOARCH=amd64 $(BUILD) -o bin/route-purge-amd64 ./ssmdoc/route-purge
-	GOOS=linux GOARCH=arm64 $(BUILD) -o bin/route-purge-arm64 ./ssmdoc/route-purge
+	GOOS=linux GOARCH=amd64 $(BUILD) -buildvcs=false -o bin/route-purge-amd64 ./ssmdoc/route-purge
+	GOOS=linux GOARCH=arm64 $(BUILD) -buildvcs=false -o bin/route-purge-arm64 ./ssmdoc/route-purge
 	ln -f bin/route-purge-$(shell go env GOARCH) bin/route-purge
 
 test-server:
@@ -39,12 +41,13 @@ build-Function: purge
 	$(if $(filter arm64 x86_64 amd64,$(FUNCTION_ARCH)),,$(error FUNCTION_ARCH is '$(FUNCTION_ARCH)', not arm64 or x86_64))
 	GOOS=linux GOARCH=$(subst x86_64,amd64,$(FUNCTION_ARCH)) $(BUILD) -o '$(ARTIFACTS_DIR)/bootstrap' ./lambda
 	cp bin/route-purge-amd64 bin/route-purge-arm64 '$(ARTIFACTS_DIR)/'
+	bash hack/pin-document bin/route-purge-amd64 bin/route-purge-arm64 >'$(ARTIFACTS_DIR)/route-purge.yaml'
 	if [ -e function.kubeconfig ]; then install -m 644 function.kubeconfig '$(ARTIFACTS_DIR)/'; fi
 
 dist: purge
 	VERSION='$(VERSION)' PLATFORMS='$(PLATFORMS)' FUNCTION_ARCH='$(FUNCTION_ARCH)' hack/dist $(BUILD)
 
-# The template, the module and the kustomizations each need their own copy of these files. Tests hold the copies equal.
+# The module and the kustomizations each need their own copy of these files. Tests hold the copies equal.
 generate:
 	go generate ./ssmdoc
 	cp rbac.yaml kustomize/base/
@@ -91,7 +94,7 @@ e2e: build
 	$(TEST) -count=1 -timeout 30m -parallel 12 ./internal/sandbox ./test/scenario -control-plane
 
 # A case that is left out here runs in `make verify`.
-NODE_CASES ?= TestADepartureDropsNoRequest/(both|single)
+NODE_CASES ?= TestADepartureDropsNoRequest/(both|single)|TestAChangedRoutePurge
 NODE_RUNS ?= 1
 nodes: build test-server
 	hack/install-tools '$(TOOLS)' control-plane nodes emulator

@@ -8,11 +8,26 @@ Parameters:
     Type: String
     Description: The cluster's name, as in EKS and in the tags of its Auto Scaling groups and instances.
     AllowedPattern: '^[\w.-]{1,253}$'
-  HookName:
+  WebhookSecret:
     Type: String
-    Description: The name of the terminate hook on the cluster's groups.
-    Default: offramp
-    AllowedPattern: '^[\w/-]{1,255}$'
+    Description: The full ARN of a secret in Secrets Manager that holds the URL of a webhook, such as Slack's.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+)?$'
+  AlarmTopicArn:
+    Type: String
+    Description: An SNS topic in this region that the alarms notify. If empty, they only change state.
+    Default: ""
+    AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256})?$'
+  RoutePurge:
+    Type: String
+    Description: Whether to purge Calico's BIRD routes. If false, there is no SSM document and no permission to run it.
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  Mode:
+    Type: String
+    Description: Whether to run departures (act), to record their plans and complete each hook at once (observe), or only to log their plans (dry-run).
+    Default: act
+    AllowedValues: [act, observe, dry-run]
   CreateAccessEntry:
     Type: String
     Description: Whether to put the function's role in the Kubernetes group offramp by an EKS access entry. Set false if the cluster's authentication mode is CONFIG_MAP, or the deploy fails. None is made if a kubeconfig is given.
@@ -23,6 +38,23 @@ Parameters:
     Description: For a cluster that is not on EKS, the full ARN of a secret in Secrets Manager that holds a kubeconfig.
     Default: ""
     AllowedPattern: '^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+)?$'
+  SubnetIds:
+    Type: CommaDelimitedList
+    Description: For an API server that is private or admits only some addresses, the subnets to run in. They need a way to AWS's APIs.
+    Default: ""
+    AllowedPattern: '^(subnet-[0-9a-f]+)?$'
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Description: With SubnetIds, security groups that the API server admits.
+    Default: ""
+    AllowedPattern: '^(sg-[0-9a-f]+)?$'
+
+  # Most clusters leave the rest as they are.
+  HookName:
+    Type: String
+    Description: The name of the terminate hook on the cluster's groups.
+    Default: offramp
+    AllowedPattern: '^[\w/-]{1,255}$'
   Kubeconfig:
     Type: String
     Description: In place of KubeconfigSecret, a kubeconfig in the function's package. Give function.kubeconfig, which sam build packs if it is beside this template.
@@ -42,16 +74,6 @@ Parameters:
     Description: The customer managed KMS keys that encrypt those secrets or WebhookSecret, if any. Give the ARNs of keys, not of aliases.
     Default: ""
     AllowedPattern: '^(arn:[a-z-]+:kms:[a-z0-9-]+:\d{12}:key/[\w-]+)?$'
-  SubnetIds:
-    Type: CommaDelimitedList
-    Description: For an API server that is private or admits only some addresses, the subnets to run in. They need a way to AWS's APIs.
-    Default: ""
-    AllowedPattern: '^(subnet-[0-9a-f]+)?$'
-  SecurityGroupIds:
-    Type: CommaDelimitedList
-    Description: With SubnetIds, security groups that the API server admits.
-    Default: ""
-    AllowedPattern: '^(sg-[0-9a-f]+)?$'
   PermissionsBoundaryArn:
     Type: String
     Description: The ARN of a managed policy to set as the permissions boundary of the function's role.
@@ -62,11 +84,6 @@ Parameters:
     Description: The ARN of a role of your own for the function, which already has the permissions in docs/permissions.md. If empty, the stack makes one.
     Default: ""
     AllowedPattern: '^(arn:[a-z-]+:iam::\d{12}:role/[\w/+=,.@-]+)?$'
-  RoutePurge:
-    Type: String
-    Description: Whether to purge Calico's BIRD routes. If false, there is no SSM document and no permission to run it.
-    Default: "true"
-    AllowedValues: ["true", "false"]
   RoutePurgePath:
     Type: String
     Description: The path of a route-purge that is on the nodes already. If empty, they download it from the bucket.
@@ -88,11 +105,6 @@ Parameters:
     # hack/dist rewrites the next two lines.
     Default: arm64
     AllowedValues: [arm64, x86_64]
-  Mode:
-    Type: String
-    Description: Whether to run departures (act), to record their plans and complete each hook at once (observe), or only to log their plans (dry-run).
-    Default: act
-    AllowedValues: [act, observe, dry-run]
   Order:
     Type: String
     Description: Whether load balancers drain while pods move (auto), or afterwards.
@@ -130,7 +142,7 @@ Parameters:
     AllowedValues: ["true", "false"]
   MaxDrains:
     Type: Number
-    Description: How many nodes drain at once. The others are cordoned, and wait for their turn. 0 is no limit.
+    Description: How many nodes drain at once. The others are cordoned, and wait for a drain slot. 0 is no limit.
     Default: 0
     MinValue: 0
   PreDrainDocument:
@@ -163,11 +175,6 @@ Parameters:
     Description: Whether an instance whose Node is not ready in time is replaced (abandon), or put in service (continue).
     Default: abandon
     AllowedValues: [abandon, continue]
-  WebhookSecret:
-    Type: String
-    Description: The full ARN of a secret in Secrets Manager that holds the URL of a webhook, such as Slack's.
-    Default: ""
-    AllowedPattern: '^(arn:[a-z-]+:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@-]+)?$'
   WebhookFormat:
     Type: String
     Description: Whether the webhook gets Slack messages or JSON.
@@ -235,11 +242,6 @@ Parameters:
     Description: How long the function's log is kept.
     Default: 90
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1096, 1827, 2192, 2557, 2922, 3288, 3653]
-  AlarmTopicArn:
-    Type: String
-    Description: An SNS topic in this region that the alarms notify. If empty, they only change state.
-    Default: ""
-    AllowedPattern: '^(arn:[a-z-]+:sns:[a-z0-9-]+:\d{12}:[\w-]{1,256})?$'
   BlockedWarningSeconds:
     Type: Number
     Description: The alarm for a blocked drain goes off when a blocked pod has less time left than this.
@@ -279,16 +281,21 @@ Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   Purges: !Equals [!Ref RoutePurge, "true"]
   DeliversBinary: !And [!Condition Purges, !Equals [!Ref RoutePurgePath, ""]]
-  HasPreDrainDocument: !Not [!Equals [!Ref PreDrainDocument, ""]]
-  HasPreTerminateDocument: !Not [!Equals [!Ref PreTerminateDocument, ""]]
-  HasGateDocument: !Or [!Condition HasPreDrainDocument, !Condition HasPreTerminateDocument]
-  SendsCommands: !Or [!Condition Purges, !Condition HasGateDocument]
+  Acts: !Equals [!Ref Mode, act]
+  Observes: !Equals [!Ref Mode, observe]
+  DeregistersFromAll: !And [!Condition Acts, !Equals [!Ref Balancers, all]]
+  DeregistersFromOwn: !And [!Condition Acts, !Equals [!Ref Balancers, cluster]]
+  SendsPurge: !And [!Condition Acts, !Condition Purges]
+  SendsPreDrain: !And [!Condition Acts, !Not [!Equals [!Ref PreDrainDocument, ""]]]
+  SendsPreTerminate: !And [!Condition Acts, !Not [!Equals [!Ref PreTerminateDocument, ""]]]
+  SendsGates: !Or [!Condition SendsPreDrain, !Condition SendsPreTerminate]
+  SendsCommands: !Or [!Condition SendsPurge, !Condition SendsGates]
   HoldsLaunches: !Not [!Equals [!Ref LaunchHookName, ""]]
   HasWebhook: !Not [!Equals [!Ref WebhookSecret, ""]]
   HasEventBus: !Not [!Equals [!Ref EventBus, ""]]
   HandlesRebalance: !Not [!Equals [!Ref Rebalance, ignore]]
   HandlesMaintenance: !Not [!Equals [!Ref Maintenance, ignore]]
-  Replaces: !Or [!Equals [!Ref Rebalance, replace], !Equals [!Ref Maintenance, replace]]
+  Replaces: !And [!Condition Acts, !Or [!Equals [!Ref Rebalance, replace], !Equals [!Ref Maintenance, replace]]]
   MakesRole: !Equals [!Ref ExistingRoleArn, ""]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   MakesBucket: !Equals [!Ref StateBucket, ""]
@@ -326,7 +333,7 @@ Resources:
           KUBECONFIG_SECRET: !Ref KubeconfigSecret
           MANAGEMENT_KUBECONFIG_SECRET: !Ref ManagementKubeconfigSecret
           STATE_BUCKET: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-          ROUTE_PURGE_DOCUMENT: !If [Purges, !Ref Document, ""]
+          ROUTE_PURGE_DOCUMENT: !If [Purges, !Ref RoutePurgeDocument, ""]
           ROUTE_PURGE_PATH: !Ref RoutePurgePath
           MODE: !Ref Mode
           ORDER: !Ref Order
@@ -349,6 +356,7 @@ Resources:
           WEBHOOK_FORMAT: !Ref WebhookFormat
           WEBHOOK_EVENTS: !Ref WebhookEvents
           EVENT_BUS: !Ref EventBus
+          ALARM_TOPIC_ARN: !Ref AlarmTopicArn
           REBALANCE: !Ref Rebalance
           MAINTENANCE: !Ref Maintenance
           MAX_REPLACEMENTS: !Ref MaxReplacements
@@ -478,10 +486,6 @@ Resources:
             Principal:
               Service: lambda.amazonaws.com
             Action: sts:AssumeRole
-      ManagedPolicyArns: !If
-        - InVpc
-        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
-        - !Ref AWS::NoValue
       Policies:
         - PolicyName: depart
           PolicyDocument:
@@ -508,13 +512,15 @@ Resources:
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
                 Resource: "*"
-              # Not by tag: a balancer made by hand can hold a node too.
-              - Effect: Allow
-                Action: elasticloadbalancing:DeregisterInstancesFromLoadBalancer
-                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
-              - Effect: Allow
-                Action: elasticloadbalancing:DeregisterTargets
-                Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+              # Not by tag: a load balancer made by hand can hold a node too.
+              - !If
+                - DeregistersFromAll
+                - Effect: Allow
+                  Action: [elasticloadbalancing:DeregisterInstancesFromLoadBalancer, elasticloadbalancing:DeregisterTargets]
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                - !Ref AWS::NoValue
               - !If
                 - OnEks
                 - Effect: Allow
@@ -545,28 +551,34 @@ Resources:
                   Action: events:PutEvents
                   Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/${EventBus}
                 - !Ref AWS::NoValue
-              # The only documents that it may send. The policy named commands says to which instances.
               - !If
                 - Purges
                 - Effect: Allow
+                  Action: [ssm:DescribeInstanceInformation, ssm:GetCommandInvocation]
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              # These are the only documents that it may send. The policy named commands says to which instances.
+              - !If
+                - SendsPurge
+                - Effect: Allow
                   Action: ssm:SendCommand
-                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${Document}
+                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${RoutePurgeDocument}
                 - !Ref AWS::NoValue
               - !If
-                - HasPreDrainDocument
+                - SendsPreDrain
                 - Effect: Allow
                   Action: ssm:SendCommand
                   Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreDrainDocument}
                 - !Ref AWS::NoValue
               - !If
-                - HasPreTerminateDocument
+                - SendsPreTerminate
                 - Effect: Allow
                   Action: ssm:SendCommand
                   Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreTerminateDocument}
                 - !Ref AWS::NoValue
               # To read a gate's result, and to learn whether a leader that crashed had sent its document.
               - !If
-                - HasGateDocument
+                - SendsGates
                 - Effect: Allow
                   Action: ssm:ListCommandInvocations
                   Resource: "*"
@@ -589,16 +601,32 @@ Resources:
               - !If
                 - HasBucketKey
                 - Effect: Allow
-                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Action: kms:GenerateDataKey
                   Resource: !Ref BucketKmsKeyArn
                   Condition:
                     StringEquals:
                       kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
                 - !Ref AWS::NoValue
+              # An object keeps the key that it was written with, also after BucketKmsKeyArn has changed.
+              # This lets S3 decrypt the objects of this bucket, and nothing else.
+              - Effect: Allow
+                Action: kms:Decrypt
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+                Condition:
+                  StringEquals:
+                    kms:ViaService: !Sub s3.${AWS::Region}.amazonaws.com
+                  StringLike:
+                    kms:EncryptionContext:aws:s3:arn:
+                      - !Sub
+                        - arn:${AWS::Partition}:s3:::${Name}
+                        - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                      - !Sub
+                        - arn:${AWS::Partition}:s3:::${Name}/*
+                        - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt FailedInvocations.Arn
-              # Records, notices and the lease. Without ListBucket, S3 also answers 403 for a key that is only missing.
+              # Without ListBucket, S3 also answers 403 for a key that is only missing.
               - Effect: Allow
                 Action: s3:ListBucket
                 Resource: !Sub
@@ -611,12 +639,15 @@ Resources:
                     - arn:${AWS::Partition}:s3:::${Name}/active/*
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
                   - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/notices/*
-                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-                  - !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/lease.json
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-              # Which cluster the bucket belongs to, what outlasts a departure, and what saves the next invocation calls.
+              # The function moves notices of an older format from here into active/.
+              - Effect: Allow
+                Action: [s3:GetObject, s3:DeleteObject]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/notices/*
+                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+              # These hold the bucket's owner, the cluster's own state, and caches.
               - Effect: Allow
                 Action: [s3:GetObject, s3:PutObject]
                 Resource:
@@ -636,13 +667,17 @@ Resources:
                   - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
               - Effect: Allow
                 Action: s3:PutObject
-                Resource:
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Name}/history/*
-                    - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
-                  - !Sub
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}/history/*
+                  - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+              - !If
+                - Observes
+                - Effect: Allow
+                  Action: s3:PutObject
+                  Resource: !Sub
                     - arn:${AWS::Partition}:s3:::${Name}/plans/*
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
+                - !Ref AWS::NoValue
               # A presigned URL carries its signer's permissions, hence GetObject.
               - !If
                 - DeliversBinary
@@ -653,27 +688,100 @@ Resources:
                     - Name: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
                 - !Ref AWS::NoValue
 
+        # Lambda uses the role to manage the function's network interfaces. The function's own code may not.
+        - !If
+          - InVpc
+          - PolicyName: network-interfaces
+            PolicyDocument:
+              Version: "2012-10-17"
+              Statement:
+                - Effect: Allow
+                  Action:
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSubnets
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                - Effect: Deny
+                  Action:
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSubnets
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                  Condition:
+                    ArnLike:
+                      lambda:SourceFunctionArn: arn:*:lambda:*:*:function:*
+          - !Ref AWS::NoValue
+
         # These policies have a statement for each tag in internal/tags. They are
         # JSON text because two tags have the cluster's name in the key, and a map key takes no !Sub.
-        - PolicyName: draining # The cloud controller manager writes only two of those tags.
-          PolicyDocument: !Sub |
-            {
-              "Version": "2012-10-17",
-              "Statement": [
-                {
-                  "Effect": "Allow",
-                  "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
-                  "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
-                  "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false", "aws:ResourceTag/kubernetes.io/service-name": "false"}}
-                },
-                {
-                  "Effect": "Allow",
-                  "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
-                  "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
-                  "Condition": {"StringEquals": {"aws:ResourceTag/KubernetesCluster": "${ClusterName}"}, "Null": {"aws:ResourceTag/kubernetes.io/service-name": "false"}}
-                }
-              ]
-            }
+        - !If
+          - Acts
+          - PolicyName: draining # The cloud controller manager writes only two of those tags.
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [
+                  {
+                    "Effect": "Allow",
+                    "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                    "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false", "aws:ResourceTag/kubernetes.io/service-name": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": "elasticloadbalancing:ModifyLoadBalancerAttributes",
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*",
+                    "Condition": {"StringEquals": {"aws:ResourceTag/KubernetesCluster": "${ClusterName}"}, "Null": {"aws:ResourceTag/kubernetes.io/service-name": "false"}}
+                  }
+                ]
+              }
+          - !Ref AWS::NoValue
+        - !If
+          - DeregistersFromOwn
+          - PolicyName: deregister # The AWS Load Balancer Controller writes a fifth tag.
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [
+                  {
+                    "Effect": "Allow",
+                    "Action": ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"],
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*",
+                    "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"],
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*",
+                    "Condition": {"Null": {"aws:ResourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"],
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*",
+                    "Condition": {"StringEquals": {"aws:ResourceTag/eks:cluster-name": "${ClusterName}"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"],
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*",
+                    "Condition": {"StringEquals": {"aws:ResourceTag/KubernetesCluster": "${ClusterName}"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"],
+                    "Resource": "arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:*",
+                    "Condition": {"StringEquals": {"aws:ResourceTag/elbv2.k8s.aws/cluster": "${ClusterName}"}}
+                  }
+                ]
+              }
+          - !Ref AWS::NoValue
         - PolicyName: hooks
           PolicyDocument: !Sub |
             {
@@ -748,20 +856,15 @@ Resources:
                 "Statement": [
                   {
                     "Effect": "Allow",
-                    "Action": ["ssm:DescribeInstanceInformation", "ssm:GetCommandInvocation"],
-                    "Resource": "*"
+                    "Action": "ssm:SendCommand",
+                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+                    "Condition": {"StringLike": {"ssm:resourceTag/kubernetes.io/cluster/${ClusterName}": "*"}}
                   },
                   {
                     "Effect": "Allow",
                     "Action": "ssm:SendCommand",
                     "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
-                    "Condition": {"Null": {"ssm:resourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
-                  },
-                  {
-                    "Effect": "Allow",
-                    "Action": "ssm:SendCommand",
-                    "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
-                    "Condition": {"Null": {"ssm:resourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
+                    "Condition": {"StringLike": {"ssm:resourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "*"}}
                   },
                   {
                     "Effect": "Allow",
@@ -843,6 +946,7 @@ Resources:
               Bool:
                 aws:SecureTransport: "false"
 
+  # No alarm has OKActions, since CloudWatch would run them for each new alarm. EventBridge's default bus gets every change of state.
   FailedDepartureAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -861,7 +965,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   # One data point in three minutes is enough, so that a hand-over does not clear it.
   BlockedDrainAlarm:
@@ -882,7 +985,6 @@ Resources:
       Threshold: !Ref BlockedWarningSeconds
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   StalledDrainAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -902,7 +1004,6 @@ Resources:
       Threshold: 420
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   StuckInstanceAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -922,7 +1023,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   # An instance refresh refuses to start on an alarm that lacks data, so missing data must count as good.
   ForcedPodAlarm:
@@ -943,7 +1043,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   WorkloadHarmedAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -963,7 +1062,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   LaunchTimeoutAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -984,7 +1082,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   GroupWithoutHookAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1003,7 +1100,6 @@ Resources:
       Threshold: 0
       TreatMissingData: ignore
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   # A new alarm finds no tick in the minutes before it was made, and goes off. So it notifies only through TickStoppedNotification.
   TickStoppedAlarm:
@@ -1033,12 +1129,11 @@ Resources:
       AlarmDescription: Nothing resumes departures, or finds those whose events were lost. See tick-stopped in offramp's docs/troubleshooting.md.
       AlarmRule: !Sub ALARM("${TickStoppedAlarm}")
       # It notifies only if it is still in alarm after the wait, which outlasts the time to count a first tick.
-      # CloudWatch offers that wait only with a suppressor. This one is in alarm only while a worker runs, and has notified already.
+      # CloudWatch offers that wait only with a suppressor. This one is in alarm only while the function runs, and has notified already.
       ActionsSuppressor: !Ref BlockedDrainAlarm
       ActionsSuppressorWaitPeriod: 300
       ActionsSuppressorExtensionPeriod: 60
       AlarmActions: [!Ref AlarmTopicArn]
-      OKActions: [!Ref AlarmTopicArn]
 
   FailedInvocationsAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -1057,7 +1152,6 @@ Resources:
       Threshold: 0
       TreatMissingData: notBreaching
       AlarmActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      OKActions: !If [Notifies, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
@@ -1142,79 +1236,20 @@ Resources:
           ]
         }
 
-  Document:
+  # A change replaces the document. With UpdateMethod NewVersion, the role could still send the older versions.
+  RoutePurgeDocument:
     Type: AWS::SSM::Document
     Condition: Purges
     Properties:
       DocumentType: Command
-      # A worker that runs during a deploy still has the old name, so the document must not be replaced.
-      UpdateMethod: NewVersion
       TargetType: /AWS::EC2::Instance
+      # This is ssmdoc/document.yaml, with the digests of the route-purge that is in the function's package.
       Content:
-        # BEGIN ssmdoc/document.yaml: edit that file, then run `go generate ./ssmdoc`.
-        schemaVersion: "2.2"
-        description: Removes the routes that Calico's BIRD has put on a departing Kubernetes node.
-        parameters:
-          Url:
-            type: String
-            description: Where to download route-purge from. Unused if Path is set.
-            default: ""
-            allowedPattern: '^((https://|http://127\.0\.0\.1:)[A-Za-z0-9._~:/?&=%+-]+)?$'
-          Sha256:
-            type: String
-            description: The SHA-256 that the download must have.
-            default: ""
-            allowedPattern: '^([0-9a-f]{64})?$'
-          Path:
-            type: String
-            description: A route-purge that is already on the node.
-            default: ""
-            allowedPattern: '^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$'
-          PauseBird:
-            type: String
-            description: Whether to stop BIRD from putting the routes back. Only for an instance that will be destroyed.
-            default: "false"
-            allowedPattern: '^(true|false)$'
-          TimeoutSeconds:
-            type: String
-            description: How long the download, and then the purge, may take.
-            default: "60"
-            allowedPattern: '^([5-9]|[1-9][0-9]{1,5})$'
-        mainSteps:
-          - action: aws:runShellScript
-            name: purge
-            inputs:
-              timeoutSeconds: "{{ TimeoutSeconds }}"
-              runCommand:
-                - |
-                  set -eu
-                  binary='{{ Path }}'
-                  timeout='{{ TimeoutSeconds }}'
-                  if [ -z "$binary" ]; then
-                    url='{{ Url }}'
-                    if [ "${#url}" -gt 8192 ]; then
-                      echo 'the URL is longer than 8192 characters' >&2
-                      exit 64
-                    fi
-                    # The agent runs this script from its own directory, so unlike /tmp that is never noexec.
-                    dir=$(mktemp -d "$(dirname "$0")/route-purge.XXXXXX")
-                    trap 'rm -rf "$dir"' EXIT
-                    binary=$dir/route-purge
-                    # The URL goes through a pipe, to keep it out of the process list.
-                    if command -v curl >/dev/null; then
-                      echo "url = \"$url\"" | curl --disable --config - --fail --silent --show-error --retry 3 --max-time "$timeout" --output "$binary"
-                    else
-                      echo "$url" | wget --quiet --input-file=- --tries=3 --timeout="$timeout" --output-document="$binary"
-                    fi || { echo 'route-purge could not be downloaded' >&2; exit 69; }
-                    sum=$(sha256sum <"$binary")
-                    if [ "${sum%% *}" != '{{ Sha256 }}' ]; then
-                      echo 'the download does not have the expected SHA-256' >&2
-                      exit 65
-                    fi
-                    chmod 700 "$binary"
-                  fi
-                  "$binary" --timeout "$timeout"s --pause-bird='{{ PauseBird }}'
-        # END ssmdoc/document.yaml
+        Fn::Transform:
+          Name: AWS::Include
+          Parameters:
+            # hack/dist rewrites the next line. `sam build` writes the file, and `sam deploy` uploads it.
+            Location: .aws-sam/build/Function/route-purge.yaml
 
 Outputs:
   FunctionName:
@@ -1238,4 +1273,4 @@ Outputs:
     Value: !If [MakesBucket, !Ref Bucket, !Ref StateBucket]
   DocumentName:
     Condition: Purges
-    Value: !Ref Document
+    Value: !Ref RoutePurgeDocument

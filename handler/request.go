@@ -10,6 +10,7 @@ import (
 	"github.com/offramp/offramp/internal/departure"
 	"github.com/offramp/offramp/internal/event"
 	"github.com/offramp/offramp/internal/operator"
+	"github.com/offramp/offramp/internal/purge"
 	"github.com/offramp/offramp/internal/refresh"
 	"github.com/offramp/offramp/internal/report"
 )
@@ -19,8 +20,12 @@ const planTimeout = 4 * time.Minute
 
 // answer serves an operator's request.
 func (h *Handler) answer(ctx context.Context, shared *departure.Shared, r event.Request) (Response, error) {
-	if r.Command == event.Check { // whatever is wrong is a finding, so it fails only if it is interrupted
+	switch r.Command {
+	case event.Check: // whatever is wrong is a finding, so it fails only if it is interrupted
 		return Response{Findings: check.Run(ctx, h.settings, h.clients, h.bucket, h.aws.Region)}, ctx.Err()
+	case event.Digests:
+		digests, err := purge.Digests(h.clients.Purge.Binaries)
+		return Response{Digests: digests}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, planTimeout)
 	defer cancel()

@@ -41,6 +41,8 @@ type Response struct {
 	Findings []check.Finding `json:"findings,omitempty"`
 	// Instance answers a request to resolve a name. If the cluster has no such instance or Node, Ignored says so.
 	Instance string `json:"instance,omitempty"`
+	// Digests answer a request for those of route-purge.
+	Digests []string `json:"digests,omitempty"`
 
 	BatchItemFailures []events.SQSBatchItemFailure `json:"batchItemFailures,omitzero"`
 }

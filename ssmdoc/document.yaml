@@ -3,19 +3,9 @@ description: Removes the routes that Calico's BIRD has put on a departing Kubern
 parameters:
   Url:
     type: String
-    description: Where to download route-purge from. Unused if Path is set.
+    description: Where to download route-purge from. Unused if the nodes have it already.
     default: ""
     allowedPattern: '^((https://|http://127\.0\.0\.1:)[A-Za-z0-9._~:/?&=%+-]+)?$'
-  Sha256:
-    type: String
-    description: The SHA-256 that the download must have.
-    default: ""
-    allowedPattern: '^([0-9a-f]{64})?$'
-  Path:
-    type: String
-    description: A route-purge that is already on the node.
-    default: ""
-    allowedPattern: '^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$'
   PauseBird:
     type: String
     description: Whether to stop BIRD from putting the routes back. Only for an instance that will be destroyed.
@@ -32,9 +22,10 @@ mainSteps:
     inputs:
       timeoutSeconds: "{{ TimeoutSeconds }}"
       runCommand:
+        # The deploy fills these in. They are not parameters, so that no caller can choose what runs.
+        - "binary='@PATH@' digests='@DIGESTS@'"
         - |
           set -eu
-          binary='{{ Path }}'
           timeout='{{ TimeoutSeconds }}'
           if [ -z "$binary" ]; then
             url='{{ Url }}'
@@ -53,10 +44,10 @@ mainSteps:
               echo "$url" | wget --quiet --input-file=- --tries=3 --timeout="$timeout" --output-document="$binary"
             fi || { echo 'route-purge could not be downloaded' >&2; exit 69; }
             sum=$(sha256sum <"$binary")
-            if [ "${sum%% *}" != '{{ Sha256 }}' ]; then
-              echo 'the download does not have the expected SHA-256' >&2
-              exit 65
-            fi
+            case " $digests " in
+              *" ${sum%% *} "*) ;;
+              *) echo 'the download does not have the expected SHA-256' >&2; exit 65 ;;
+            esac
             chmod 700 "$binary"
           fi
           "$binary" --timeout "$timeout"s --pause-bird='{{ PauseBird }}'

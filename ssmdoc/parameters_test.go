@@ -32,7 +32,7 @@ func parameters(t *testing.T) map[string]parameter {
 }
 
 func allowed(name, value string) bool {
-	_, err := cloud.Render(map[string][]string{name: {value}})
+	_, err := cloud.Render(ssmdoc.Content, map[string][]string{name: {value}})
 	return err == nil
 }
 
@@ -49,7 +49,7 @@ func TestEveryPatternIsAnchored(t *testing.T) {
 
 func TestEveryParameterRefusesShellMetacharacters(t *testing.T) {
 	good := map[string]string{
-		"Url": presigned, "Sha256": anyDigest, "Path": "/opt/bin/route-purge", "PauseBird": "true", "TimeoutSeconds": "60",
+		"Url": presigned, "PauseBird": "true", "TimeoutSeconds": "60",
 	}
 	require.ElementsMatch(t, slices.Collect(maps.Keys(parameters(t))), slices.Collect(maps.Keys(good)))
 	for name, value := range good {
@@ -71,23 +71,26 @@ func TestParametersRefuseWhatTheFunctionNeverSends(t *testing.T) {
 	for _, c := range []struct{ name, value string }{
 		{"Url", "http://example.com/route-purge"},
 		{"Url", "file:///bin/true"},
-		{"Sha256", anyDigest[1:]},
-		{"Path", "route-purge"},
-		{"Path", "/bin/true"},
-		{"Path", "/opt/../route-purge"},
+		{"Sha256", anyDigest},
+		{"Path", "/opt/bin/route-purge"},
 		{"TimeoutSeconds", "4"},
 	} {
 		assert.False(t, allowed(c.name, c.value), "%s takes %.60q", c.name, c.value)
 	}
 }
 
-func TestSettingsAndDocumentAgreeOnPaths(t *testing.T) {
-	assert.Equal(t, config.PathPattern, parameters(t)["Path"].AllowedPattern)
+// A deploy writes the path between single quotes in the script.
+func TestAPathHasNoShellMetacharacter(t *testing.T) {
+	require.Regexp(t, config.PathPattern, "/opt/bin/route-purge")
+	for _, c := range "'\"`$\\;|<>(){}[]*!#&?~@ \t\r\n\x00" {
+		assert.NotRegexp(t, config.PathPattern, "/opt/"+string(c)+"/route-purge")
+		assert.NotRegexp(t, config.PathPattern, "/opt/route-purge"+string(c))
+	}
 }
 
 func TestEveryPurgeTimeoutIsAllowed(t *testing.T) {
 	for timeout, want := range map[time.Duration]string{time.Second: "timeout='5'", 48 * time.Hour: "timeout='172800'"} {
-		script, err := cloud.Render(ssmdoc.Parameters{URL: presigned, SHA256: anyDigest, Timeout: timeout}.Values())
+		script, err := cloud.Render(ssmdoc.Content, ssmdoc.Parameters{URL: presigned, Timeout: timeout}.Values())
 		require.NoError(t, err)
 		assert.Contains(t, script, want)
 		assert.NotContains(t, script, "{{")

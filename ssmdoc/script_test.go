@@ -64,10 +64,10 @@ func serve(t *testing.T, ns *netns.Namespace, status int, content string) string
 }
 
 // run also checks that the URL, which is a credential, stays out of what SSM stores.
-func run(t *testing.T, ns *netns.Namespace, p ssmdoc.Parameters) cloud.Output {
+func run(t *testing.T, ns *netns.Namespace, document string, p ssmdoc.Parameters) cloud.Output {
 	t.Helper()
 	p.Timeout = time.Minute
-	script, err := cloud.Render(p.Values())
+	script, err := cloud.Render(document, p.Values())
 	require.NoError(t, err)
 	out, err := sandbox.RunScript(t.Context(), ns, script)
 	require.NoError(t, err)
@@ -77,7 +77,7 @@ func run(t *testing.T, ns *netns.Namespace, p ssmdoc.Parameters) cloud.Output {
 
 func TestAGoodDownloadIsRun(t *testing.T) {
 	withEachDownloader(t, func(t *testing.T, ns *netns.Namespace) {
-		out := run(t, ns, ssmdoc.Parameters{URL: serve(t, ns, http.StatusOK, binary), SHA256: digest(binary), PauseBird: true})
+		out := run(t, ns, ssmdoc.Pinned("", digest("for the other architecture"), digest(binary)), ssmdoc.Parameters{URL: serve(t, ns, http.StatusOK, binary), PauseBird: true})
 		assert.Equal(t, cloud.Output{Stdout: "ran --timeout 60s --pause-bird=true\n"}, out)
 	})
 }
@@ -85,7 +85,7 @@ func TestAGoodDownloadIsRun(t *testing.T) {
 func TestTheBinarysExitCodeSurvivesTheCleanUp(t *testing.T) {
 	const failing = "#!/bin/sh\nexit 3\n"
 	withEachDownloader(t, func(t *testing.T, ns *netns.Namespace) {
-		out := run(t, ns, ssmdoc.Parameters{URL: serve(t, ns, http.StatusOK, failing), SHA256: digest(failing)})
+		out := run(t, ns, ssmdoc.Pinned("", digest("for the other architecture"), digest(failing)), ssmdoc.Parameters{URL: serve(t, ns, http.StatusOK, failing)})
 		assert.Equal(t, cloud.Output{Code: 3}, out)
 	})
 }
@@ -94,7 +94,7 @@ func TestADownloadWithTheWrongSHA256IsNeverRun(t *testing.T) {
 	withEachDownloader(t, func(t *testing.T, ns *netns.Namespace) {
 		url := serve(t, ns, http.StatusOK, binary)
 		for _, sum := range []string{digest("another binary"), ""} {
-			out := run(t, ns, ssmdoc.Parameters{URL: url, SHA256: sum})
+			out := run(t, ns, ssmdoc.Pinned("", digest("for the other architecture"), sum), ssmdoc.Parameters{URL: url})
 			assert.Equal(t, cloud.Output{Code: 65, Stderr: "the download does not have the expected SHA-256\n"}, out)
 		}
 	})
@@ -108,7 +108,7 @@ func TestAFailedDownloadSaysSo(t *testing.T) {
 			// The namespace's loopback is its own, and nothing listens there.
 			"unreachable": "http://127.0.0.1:1/route-purge/binary?" + query,
 		} {
-			out := run(t, ns, ssmdoc.Parameters{URL: url, SHA256: digest(binary)})
+			out := run(t, ns, ssmdoc.Pinned("", digest("for the other architecture"), digest(binary)), ssmdoc.Parameters{URL: url})
 			assert.Equal(t, 69, out.Code, name)
 			assert.Contains(t, out.Stderr, "route-purge could not be downloaded", name)
 			assert.Empty(t, out.Stdout, name)
@@ -120,10 +120,10 @@ func TestAURLOfMoreThan8192CharactersIsNotFetched(t *testing.T) {
 	withEachDownloader(t, func(t *testing.T, ns *netns.Namespace) {
 		url := serve(t, ns, http.StatusOK, binary)
 		ofLength := func(n int) ssmdoc.Parameters {
-			return ssmdoc.Parameters{URL: strings.Replace(url, "?", strings.Repeat("a", n-len(url))+"?", 1), SHA256: digest(binary)}
+			return ssmdoc.Parameters{URL: strings.Replace(url, "?", strings.Repeat("a", n-len(url))+"?", 1)}
 		}
-		assert.Zero(t, run(t, ns, ofLength(8192)).Code)
-		assert.Equal(t, cloud.Output{Code: 64, Stderr: "the URL is longer than 8192 characters\n"}, run(t, ns, ofLength(8193)))
+		assert.Zero(t, run(t, ns, ssmdoc.Pinned("", digest(binary)), ofLength(8192)).Code)
+		assert.Equal(t, cloud.Output{Code: 64, Stderr: "the URL is longer than 8192 characters\n"}, run(t, ns, ssmdoc.Pinned("", digest(binary)), ofLength(8193)))
 	})
 }
 
@@ -133,13 +133,13 @@ func TestAPreinstalledBinaryIsRunAndKept(t *testing.T) {
 	_, err := ns.Run(t.Context(), netns.Command{Path: "sh", Args: []string{"-c", `cat >"$0" && chmod 700 "$0"`, path}, Stdin: binary})
 	require.NoError(t, err)
 
-	assert.Equal(t, cloud.Output{Stdout: "ran --timeout 60s --pause-bird=false\n"}, run(t, ns, ssmdoc.Parameters{Path: path}))
+	assert.Equal(t, cloud.Output{Stdout: "ran --timeout 60s --pause-bird=false\n"}, run(t, ns, ssmdoc.Pinned(path), ssmdoc.Parameters{}))
 	assert.FileExists(t, path)
 }
 
 func TestAMissingBinaryExits127(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "route-purge")
-	out := run(t, netnstest.New(t), ssmdoc.Parameters{Path: path})
+	out := run(t, netnstest.New(t), ssmdoc.Pinned(path), ssmdoc.Parameters{})
 	assert.Equal(t, 127, out.Code)
 	assert.Contains(t, out.Stderr, path)
 }

@@ -1,30 +1,34 @@
 // Package ssmdoc holds the SSM document that runs route-purge on a node.
 //
-// document.yaml is the source. `go generate` copies it into template.yaml, and a
-// test fails if the two differ.
+// document.yaml is the source. A deploy fixes in it which program may run: hack/pin-document
+// does that for template.yaml, and the Terraform module does it in its own copy.
 //
-// A deploy updates the document in place, while a worker of the previous release may
-// still send it. So keep every parameter, and give a new one a default.
+// A deploy must replace the document, and never add a version. IAM can't limit SendCommand
+// to one version, so each older version would still run the program that it names.
 package ssmdoc
 
 import (
 	_ "embed"
 	"strconv"
+	"strings"
 	"time"
 )
 
-//go:generate go test -run TestTemplateHasTheDocument . -update
-
-// Content is the document, in YAML.
+// Content is the document in YAML, before it is pinned.
 //
 //go:embed document.yaml
 var Content string
 
-// Parameters are the document's parameters: either URL and SHA256, or Path.
+// Pinned returns the document as a deploy makes it. It runs the program at path,
+// or, if that is empty, a download that has one of the SHA-256 digests.
+func Pinned(path string, digests ...string) string {
+	return strings.NewReplacer("@PATH@", path, "@DIGESTS@", strings.Join(digests, " ")).Replace(Content)
+}
+
+// Parameters are all that the document's caller can choose.
 type Parameters struct {
+	// URL is empty if the nodes have route-purge already.
 	URL       string
-	SHA256    string
-	Path      string
 	PauseBird bool
 	Timeout   time.Duration
 }
@@ -36,10 +40,8 @@ func (p Parameters) Values() map[string][]string {
 		// The agent takes less than 5 seconds to mean an hour.
 		"TimeoutSeconds": {strconv.Itoa(max(5, int(p.Timeout.Seconds())))},
 	}
-	if p.Path != "" {
-		values["Path"] = []string{p.Path}
-	} else {
-		values["Url"], values["Sha256"] = []string{p.URL}, []string{p.SHA256}
+	if p.URL != "" {
+		values["Url"] = []string{p.URL}
 	}
 	return values
 }

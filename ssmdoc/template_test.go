@@ -2,7 +2,6 @@ package ssmdoc_test
 
 import (
 	"encoding/json"
-	"flag"
 	"os"
 	"reflect"
 	"regexp"
@@ -20,31 +19,11 @@ import (
 
 const templatePath = "../template.yaml"
 
-var update = flag.Bool("update", false, "copy document.yaml into template.yaml")
-
 func readTemplate(t *testing.T) string {
 	t.Helper()
 	data, err := os.ReadFile(templatePath)
 	require.NoError(t, err)
 	return string(data)
-}
-
-func TestTemplateHasTheDocument(t *testing.T) {
-	template := readTemplate(t)
-	marked := regexp.MustCompile(`(?s)( *)# BEGIN ssmdoc/document\.yaml[^\n]*\n(.*?) *# END ssmdoc/document\.yaml`)
-	at := marked.FindStringSubmatchIndex(template)
-	require.NotNil(t, at, "template.yaml has lost its BEGIN and END comments")
-	indent, before, block, after := template[at[2]:at[3]], template[:at[4]], template[at[4]:at[5]], template[at[5]:]
-
-	var want strings.Builder
-	for line := range strings.Lines(ssmdoc.Content) {
-		want.WriteString(indent + line)
-	}
-	if *update {
-		require.NoError(t, os.WriteFile(templatePath, []byte(before+want.String()+after), 0o600))
-		return
-	}
-	assert.Equal(t, want.String(), block, "run `go generate ./ssmdoc`")
 }
 
 // CloudFormation may hand a template's numbers on as strings, where SSM's maxChars and minChars take only numbers.
@@ -68,30 +47,32 @@ func TestTemplateSetsEverySetting(t *testing.T) {
 		name := strings.Replace(field.Tag.Get("env"), "AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "MemorySize", 1)
 		assert.Contains(t, template, " "+name+": !", "no parameter sets %s", name)
 	}
-	assert.Equal(t, 2, strings.Count(template, "'"+config.PathPattern+"'"), "RoutePurgePath and the document's Path have one pattern")
+	assert.Contains(t, template, "'"+config.PathPattern+"'", "RoutePurgePath and ROUTE_PURGE_PATH have one pattern")
 }
 
 // cfn-lint does not look inside the policies that are JSON text.
 func TestTemplateLimitsHooksAndCommandsToTheClustersTags(t *testing.T) {
 	texts := regexp.MustCompile(`(?s)PolicyDocument: !Sub \|\n(.*?\]\s*\})\n`).FindAllStringSubmatch(readTemplate(t), -1)
-	require.Len(t, texts, 4)
-	for _, text := range texts[1:] { // the first is for connection draining, which the scenarios test by its tags
+	require.Len(t, texts, 5)
+	for _, text := range texts[2:] { // the first two are for load balancers, which the scenarios test by their tags
 		var policy struct {
 			Statement []struct {
 				Resource  string
-				Condition struct{ Null, StringEquals map[string]string }
+				Condition struct{ Null, StringLike, StringEquals map[string]string }
 			}
 		}
 		require.NoError(t, json.Unmarshal([]byte(text[1]), &policy))
 
 		var keys []string
 		for _, s := range policy.Statement {
-			if s.Resource == "*" {
-				continue
-			}
-			require.Equal(t, 1, len(s.Condition.Null)+len(s.Condition.StringEquals), s.Resource)
+			require.Equal(t, 1, len(s.Condition.Null)+len(s.Condition.StringLike)+len(s.Condition.StringEquals), s.Resource)
 			for key, value := range s.Condition.Null {
+				assert.NotContains(t, key, "ssm:", "AWS's own policies for SendCommand use StringLike")
 				assert.Equal(t, "false", value, key)
+				keys = append(keys, strings.SplitN(key, "/", 2)[1])
+			}
+			for key, value := range s.Condition.StringLike {
+				assert.Equal(t, "*", value, key)
 				keys = append(keys, strings.SplitN(key, "/", 2)[1])
 			}
 			for key, value := range s.Condition.StringEquals {

@@ -95,6 +95,7 @@ locals {
   alarms = aws_cloudwatch_metric_alarm.this
 }
 
+# No alarm has ok_actions, since CloudWatch would run them for each new alarm. EventBridge's default bus gets every change of state.
 resource "aws_cloudwatch_metric_alarm" "this" {
   for_each = { for name, alarm in local.alarm_differences : name => merge(local.alarm_defaults, alarm) }
 
@@ -111,7 +112,6 @@ resource "aws_cloudwatch_metric_alarm" "this" {
   threshold           = each.value.threshold
   treat_missing_data  = each.value.missing
   alarm_actions       = each.value.actions
-  ok_actions          = each.value.actions
   tags                = var.tags
 
   # The composite alarm's wait must not begin until the schedule can invoke the function.
@@ -125,11 +125,10 @@ resource "aws_cloudwatch_composite_alarm" "tick_stopped" {
   alarm_description = local.alarms["tick-stopped"].alarm_description
   alarm_rule        = "ALARM(\"${local.alarms["tick-stopped"].alarm_name}\")"
   alarm_actions     = local.alarm_actions
-  ok_actions        = local.alarm_actions
   tags              = var.tags
 
   # It notifies only if it is still in alarm after the wait, which outlasts the time to count a first tick.
-  # CloudWatch offers that wait only with a suppressor. This one is in alarm only while a worker runs, and has notified already.
+  # CloudWatch offers that wait only with a suppressor. This one is in alarm only while the function runs, and has notified already.
   actions_suppressor {
     alarm            = local.alarms["blocked-drain"].alarm_name
     wait_period      = 300

@@ -24,3 +24,10 @@ resource "aws_autoscaling_lifecycle_hook" "launch" {
 
   depends_on = [aws_cloudwatch_event_target.this, aws_eks_access_entry.this]
 }
+
+# Terraform destroys a hook before its group, and has no way to leave it in place. This resource only puts the consequence in the plan.
+resource "terraform_data" "nodes_leave_undrained_once_this_is_destroyed" {
+  for_each = var.groups
+
+  triggers_replace = "Without its hook, the nodes of ${each.value.name} are NOT DRAINED. Before you destroy or replace that group, scale it to 0 and wait."
+}

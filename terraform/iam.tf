@@ -14,8 +14,10 @@ module "policy" {
   log_group            = aws_cloudwatch_log_group.this.name
   queue                = aws_sqs_queue.failed_invocations.name
   bucket               = local.bucket
-  route_purge_document = one(aws_ssm_document.route_purge[*].name)
+  route_purge_document = local.route_purge_document
 
+  mode               = var.mode
+  balancers          = var.balancers
   on_eks             = local.on_eks
   delivers_binary    = var.route_purge && var.route_purge_path == null
   replaces           = contains([var.rebalance, var.maintenance], "replace")
@@ -53,17 +55,6 @@ resource "aws_iam_role_policy" "this" {
   name   = "offramp"
   role   = aws_iam_role.this[0].name
   policy = module.policy.json
-}
-
-resource "aws_iam_role_policy_attachment" "vpc" {
-  count = var.existing_role == null && var.vpc != null ? 1 : 0
-
-  role       = aws_iam_role.this[0].name
-  policy_arn = "arn:${local.partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
-
-  lifecycle {
-    ignore_changes = [policy_arn]
-  }
 }
 
 resource "aws_eks_access_entry" "this" {

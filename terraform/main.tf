@@ -21,7 +21,7 @@ locals {
     KUBECONFIG_SECRET            = one(var.kubeconfig_secret[*].arn)
     MANAGEMENT_KUBECONFIG_SECRET = var.management_kubeconfig_secret_arn
     STATE_BUCKET                 = local.bucket
-    ROUTE_PURGE_DOCUMENT         = one(aws_ssm_document.route_purge[*].name)
+    ROUTE_PURGE_DOCUMENT         = local.route_purge_document
     ROUTE_PURGE_PATH             = var.route_purge_path
     MODE                         = var.mode
     ORDER                        = var.order
@@ -44,6 +44,7 @@ locals {
     WEBHOOK_FORMAT               = var.webhook_format
     WEBHOOK_EVENTS               = var.webhook_events
     EVENT_BUS                    = var.event_bus
+    ALARM_TOPIC_ARN              = one(var.alarm_topic[*].arn)
     REBALANCE                    = var.rebalance
     MAINTENANCE                  = var.maintenance
     MAX_REPLACEMENTS             = var.max_replacements
@@ -86,7 +87,7 @@ resource "aws_lambda_function" "this" {
     for_each = var.vpc[*]
     content {
       subnet_ids         = vpc_config.value.subnet_ids
-      security_group_ids = vpc_config.value.security_group_ids
+      security_group_ids = concat(vpc_config.value.security_group_ids, aws_security_group.function[*].id)
     }
   }
 
@@ -94,7 +95,6 @@ resource "aws_lambda_function" "this" {
   # and the function must write nothing before the bucket has its key and its policy.
   depends_on = [
     aws_iam_role_policy.this,
-    aws_iam_role_policy_attachment.vpc,
     aws_s3_bucket_policy.this,
     aws_s3_bucket_server_side_encryption_configuration.this,
   ]
@@ -118,6 +118,9 @@ resource "aws_lambda_function_event_invoke_config" "this" {
       destination = aws_sqs_queue.failed_invocations.arn
     }
   }
+
+  # Lambda can refuse one change to a function while it is making another.
+  depends_on = [aws_lambda_permission.this]
 }
 
 resource "aws_sqs_queue" "failed_invocations" {
@@ -135,17 +138,4 @@ resource "aws_cloudwatch_log_group" "this" {
   name              = "/aws/lambda/${var.name}"
   retention_in_days = var.log_retention_days
   tags              = var.tags
-}
-
-# A change makes a new version under the same name, so a worker that runs during an apply can still send it.
-resource "aws_ssm_document" "route_purge" {
-  count = var.route_purge ? 1 : 0
-
-  name            = "${var.name}-route-purge"
-  document_type   = "Command"
-  document_format = "YAML"
-  target_type     = "/AWS::EC2::Instance"
-  # A copy of ssmdoc/document.yaml: edit that file, then run `go generate ./ssmdoc`.
-  content = file("${path.module}/route-purge.yaml")
-  tags    = var.tags
 }

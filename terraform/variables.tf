@@ -179,6 +179,11 @@ variable "vpc" {
     condition     = var.vpc == null ? true : length(var.vpc.subnet_ids) > 0 && length(var.vpc.security_group_ids) > 0
     error_message = "vpc needs at least one subnet and one security group."
   }
+
+  validation {
+    condition     = var.vpc == null || var.existing_role != null ? true : length(var.vpc.security_group_ids) <= 4
+    error_message = "vpc takes at most four security groups, since Lambda allows five and the module adds one."
+  }
 }
 
 variable "permissions_boundary_arn" {
@@ -341,7 +346,7 @@ variable "volume_timeout" {
 }
 
 variable "max_drains" {
-  description = "How many nodes drain at once. The others are cordoned, and wait for their turn. 0 is no limit."
+  description = "How many nodes drain at once. The others are cordoned, and wait for a drain slot. 0 is no limit."
   type        = number
   default     = 0
   nullable    = false

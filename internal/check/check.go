@@ -69,6 +69,7 @@ func Run(ctx context.Context, settings config.Settings, clients clients.Clients,
 	looks := []look{
 		{"mode", c.mode}, {"hooks", c.hooks}, {"instances", c.ec2}, {"cluster", c.cluster}, {"nodes", c.nodes}, {"machines", c.machines},
 		{"balancers", c.balancers}, {"bucket", c.bucket}, {"purge", c.purge}, {"webhook", c.webhook}, {"bus", c.bus},
+		{"notifications", c.notifications},
 	}
 	return each(looks, len(looks), func(l look) []Finding {
 		findings := l.take(ctx)

@@ -10,6 +10,14 @@ import (
 	"github.com/offramp/offramp/internal/notify"
 )
 
+func (c *checker) notifications(context.Context) []Finding {
+	if c.Webhook != nil || c.Bus != nil || c.settings.AlarmTopic != "" {
+		return nil
+	}
+	return one(Warning, "no webhook, event bus or alarm topic is set, so nobody is notified when a drain is blocked",
+		"Deploy with WebhookSecret, EventBus or AlarmTopicArn, unless you alert on the Nodes' conditions.")
+}
+
 func (c *checker) webhook(ctx context.Context) []Finding {
 	if c.Webhook == nil {
 		return nil

@@ -124,6 +124,8 @@ type Settings struct {
 	WebhookFormat WebhookFormat `env:"WEBHOOK_FORMAT" envDefault:"slack"`
 	WebhookEvents WebhookEvents `env:"WEBHOOK_EVENTS" envDefault:"trouble"`
 	EventBus      string        `env:"EVENT_BUS"`
+	// AlarmTopic is the SNS topic that the deployment's alarms notify. Only `offramp check` reads it.
+	AlarmTopic string `env:"ALARM_TOPIC_ARN"`
 
 	Rebalance       OnNotice  `env:"REBALANCE" envDefault:"ignore"`
 	Maintenance     OnNotice  `env:"MAINTENANCE" envDefault:"ignore"`
@@ -191,7 +193,7 @@ func oneOf[T ~string](value string, choices ...T) (T, error) {
 // ParseOnFailure reads a value of ON_FAILURE.
 func ParseOnFailure(value string) (OnFailure, error) { return oneOf(value, Continue, Abandon) }
 
-// PathPattern is what the SSM document accepts as the path of a preinstalled binary.
+// PathPattern is what a deploy accepts as the path of a preinstalled binary, which it writes into the SSM document's script.
 const PathPattern = `^((/[A-Za-z0-9_][A-Za-z0-9_.-]*)*/route-purge[A-Za-z0-9_.-]*)?$`
 
 func (s Settings) validate() error {

@@ -14,7 +14,7 @@ import (
 // placeholders are what `sam local invoke` sets where no env file says otherwise. It deploys
 // nothing, so a parameter with no default becomes its own name, and a resource its logical id.
 var placeholders = []struct{ variable, value string }{
-	{"CLUSTER_NAME", "ClusterName"}, {"STATE_BUCKET", "Bucket"}, {"ROUTE_PURGE_DOCUMENT", "Document"},
+	{"CLUSTER_NAME", "ClusterName"}, {"STATE_BUCKET", "Bucket"}, {"ROUTE_PURGE_DOCUMENT", "RoutePurgeDocument"},
 }
 
 // UnderSAMLocal reports whether environ is that of a function that `sam local invoke` has started.

@@ -14,6 +14,8 @@ const (
 	PlanGroup = "plan-group"
 	// Resolve asks which of the cluster's instances an id or a Node's name stands for.
 	Resolve = "resolve"
+	// Digests asks for the SHA-256 of each route-purge in the function's package. The Terraform module puts them in the SSM document.
+	Digests = "digests"
 )
 
 // Request is an operator's question to the function. None changes anything.
@@ -33,12 +35,16 @@ func (r Request) Payload() []byte {
 }
 
 func (r Request) message() (Message, error) {
-	r.Command, r.Target = strings.ToLower(strings.TrimSpace(r.Command)), strings.TrimSpace(r.Target)
-	switch {
-	case r.Command != Check && r.Command != Plan && r.Command != PlanGroup && r.Command != Resolve:
-		return Message{}, invalid("offramp.command", r.Command, "check, plan, plan-group or resolve")
-	case r.Command != Check && r.Target == "":
-		return Message{}, errors.New("offramp.target is missing")
+	r.Command = strings.ToLower(strings.TrimSpace(r.Command))
+	r.Target = strings.TrimSpace(r.Target)
+	switch r.Command {
+	case Check, Digests:
+	case Plan, PlanGroup, Resolve:
+		if r.Target == "" {
+			return Message{}, errors.New("offramp.target is missing")
+		}
+	default:
+		return Message{}, invalid("offramp.command", r.Command, "check, plan, plan-group, resolve or digests")
 	}
 	return Message{Request: &r}, nil
 }

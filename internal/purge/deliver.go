@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"fmt"
 	"io/fs"
 	"regexp"
@@ -18,6 +18,24 @@ const binaryPrefix = "route-purge/"
 // BinaryName is the name, in the function's package, of the binary for an architecture.
 func BinaryName(arch string) string { return "route-purge-" + arch }
 
+// Digests returns the SHA-256 of the binary for each architecture that has one. The SSM document runs no other download.
+func Digests(binaries fs.FS) ([]string, error) {
+	var digests []string
+	for _, arch := range []string{"amd64", "arm64"} {
+		binary, err := fs.ReadFile(binaries, BinaryName(arch))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		digests = append(digests, digestOf(binary))
+	}
+	return digests, nil
+}
+
+func digestOf(binary []byte) string { return fmt.Sprintf("%x", sha256.Sum256(binary)) }
+
 // upload puts the binary in the bucket, unless the nodes have it already, and returns its digest.
 // Each invocation uploads it anew, so that the bucket's expiry rule never takes one that is in use.
 func (p *Purger) upload(ctx context.Context, arch string) (digest string, err error) {
@@ -28,27 +46,28 @@ func (p *Purger) upload(ctx context.Context, arch string) (digest string, err er
 	if err != nil {
 		return "", err
 	}
-	sum := sha256.Sum256(binary)
-	digest = hex.EncodeToString(sum[:])
-	if _, err := p.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: &p.Bucket, Key: new(binaryPrefix + digest), Body: bytes.NewReader(binary)}); err != nil {
+	digest = digestOf(binary)
+	object := &s3.PutObjectInput{Bucket: &p.Bucket, Key: new(binaryPrefix + digest), Body: bytes.NewReader(binary)}
+	if _, err := p.S3.PutObject(ctx, object); err != nil {
 		return "", fmt.Errorf("uploading route-purge to %s: %w", p.Bucket, err)
 	}
 	p.uploaded[arch] = digest
 	return digest, nil
 }
 
-// deliver returns a presigned URL of the binary, and its digest.
-func (p *Purger) deliver(ctx context.Context, arch string) (url, digest string, err error) {
-	if digest, err = p.uploads.Get(ctx, arch); err != nil {
-		return "", "", err
+// presign returns a URL from which a node can download the binary.
+func (p *Purger) presign(ctx context.Context, arch string) (string, error) {
+	digest, err := p.uploads.Get(ctx, arch)
+	if err != nil {
+		return "", err
 	}
 	signed, err := s3.NewPresignClient(p.S3).PresignGetObject(ctx,
 		&s3.GetObjectInput{Bucket: &p.Bucket, Key: new(binaryPrefix + digest)},
 		s3.WithPresignExpires(min(p.Timeout, time.Hour)+time.Minute))
 	if err != nil {
-		return "", "", fmt.Errorf("presigning route-purge: %w", err)
+		return "", fmt.Errorf("presigning route-purge: %w", err)
 	}
-	return signed.URL, digest, nil
+	return signed.URL, nil
 }
 
 var signedQuery = regexp.MustCompile(`[^\s"'?]*X-Amz-[^\s"']*`)

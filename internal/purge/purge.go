@@ -44,7 +44,7 @@ type Config struct {
 	SSM      API
 	Document string
 	Timeout  time.Duration
-	// Path is a binary that is on the nodes already. Without one, a binary from Binaries goes through Bucket.
+	// Path is set if the document runs a binary that is on the nodes already. Otherwise one from Binaries goes through Bucket.
 	Path     string
 	Binaries fs.FS
 	S3       *s3.Client
@@ -208,18 +208,16 @@ func (p *Purger) sendAll(ctx context.Context, targets []Target) (map[Target]sent
 }
 
 func (p *Purger) send(ctx context.Context, kind Target, instances []string) sent {
-	parameters := ssmdoc.Parameters{Path: p.Path, PauseBird: kind.PauseBird, Timeout: p.Timeout}
+	parameters := ssmdoc.Parameters{PauseBird: kind.PauseBird, Timeout: p.Timeout}
 	if p.Path == "" {
 		var err error
-		if parameters.URL, parameters.SHA256, err = p.deliver(ctx, kind.Arch); err != nil {
+		if parameters.URL, err = p.presign(ctx, kind.Arch); err != nil {
 			return sent{err: err}
 		}
 	}
 	out, err := p.SSM.SendCommand(ctx, &ssm.SendCommandInput{
 		DocumentName: &p.Document, InstanceIds: instances, Parameters: parameters.Values(),
-		// CloudFormation has been reported to add a version without making it the default.
-		DocumentVersion: aws.String("$LATEST"),
-		Comment:         aws.String("offramp: purge BIRD's routes"),
+		Comment: aws.String("offramp: purge BIRD's routes"),
 		// The least that SSM takes. A command must not lie in wait for an instance that comes back.
 		TimeoutSeconds: aws.Int32(30),
 		// By default, one instance's failure cancels the command for the others.

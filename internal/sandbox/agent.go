@@ -2,14 +2,17 @@ package sandbox
 
 import (
 	"context"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/purge"
 	"github.com/offramp/offramp/internal/routes/summary"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/netns"
+	"github.com/offramp/offramp/ssmdoc"
 )
 
 // PretendAgent runs nothing, and after a while reports a purge that found no
@@ -24,8 +27,19 @@ func PretendAgent(takes time.Duration) *cloud.Agent {
 	}}
 }
 
+// PinDocument deploys the SSM document for a function whose package has these builds of route-purge.
+func (w *World) PinDocument(binaries fs.FS) {
+	digests, err := purge.Digests(binaries)
+	w.check(err)
+	w.Cloud.PutDocument(ssmdoc.Pinned("", digests...))
+}
+
 // RealAgent runs the document's script inside a node's network namespace, from where it can reach the world's S3.
+// If the world has Binaries, the document is pinned to them.
 func (w *World) RealAgent(ns *netns.Namespace) *cloud.Agent {
+	if w.Binaries != nil {
+		w.PinDocument(w.Binaries)
+	}
 	w.check(ns.Forward(strings.TrimPrefix(w.Endpoint, "http://")))
 	return &cloud.Agent{Run: func(ctx context.Context, script string) cloud.Output {
 		output, err := RunScript(ctx, ns, script)

@@ -39,6 +39,7 @@ var Tick = []byte(`{"source":"aws.events","detail-type":"Scheduled Event","detai
 // Settings are those of a function that is deployed in this world.
 func (w *World) Settings() []string {
 	settings := []string{"CLUSTER_NAME=" + Cluster, "STATE_BUCKET=" + cloud.Bucket, "ROUTE_PURGE_DOCUMENT=" + cloud.Document}
+	settings = append(settings, "ALARM_TOPIC_ARN=arn:aws:sns:"+cloud.Region+":"+cloud.Account+":alarms")
 	if w.ControlPlane != nil {
 		settings = append(settings, "KUBECONFIG_SECRET=kubeconfig")
 	}
@@ -67,6 +68,7 @@ func (w *World) session(settings []string) string {
 		"LaunchHookName": set["LAUNCH_HOOK_NAME"], "WebhookSecret": cloud.SecretARN(set["WEBHOOK_SECRET"]), "EventBus": set["EVENT_BUS"],
 		"RoutePurgePath": set["ROUTE_PURGE_PATH"],
 		"Rebalance":      cmp.Or(set["REBALANCE"], "ignore"), "Maintenance": cmp.Or(set["MAINTENANCE"], "ignore"),
+		"Mode": cmp.Or(set["MODE"], "act"), "Balancers": cmp.Or(set["BALANCERS"], "all"),
 	}
 	if bucket := set["STATE_BUCKET"]; bucket != cloud.Bucket {
 		parameters["StateBucket"] = bucket

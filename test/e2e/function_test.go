@@ -30,6 +30,7 @@ func TestTheRealFunctionDoesTheWholeJob(t *testing.T) {
 	before, err := ns.Routes()
 	require.NoError(t, err)
 
+	w.PinDocument(os.DirFS("../../bin"))
 	node := w.AddNode(sandbox.NodeSpec{Instance: instance, Agent: w.RealAgent(ns)})
 	node.AddPods(sandbox.Pod{Name: "calico-node", Owner: "DaemonSet"}, sandbox.Pod{Name: "db-0", Stop: time.Second, Detach: time.Second})
 	w.AddDeployment(3, sandbox.Pod{Name: "web", Start: 500 * time.Millisecond, Stop: time.Second})

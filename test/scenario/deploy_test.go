@@ -1,14 +1,7 @@
 package scenario
 
 import (
-	"encoding/json"
-	"io"
-	"log/slog"
-	"maps"
-	"net/http"
 	"os"
-	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,10 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/offramp/offramp/handler"
-	"github.com/offramp/offramp/internal/report"
-	"github.com/offramp/offramp/internal/sandbox"
-	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/iam"
 )
 
@@ -29,6 +18,7 @@ type stackResource struct {
 	Properties struct {
 		UpdateMethod string    `yaml:"UpdateMethod"`
 		AlarmActions yaml.Node `yaml:"AlarmActions"`
+		OKActions    yaml.Node `yaml:"OKActions"`
 		AlarmRule    string    `yaml:"AlarmRule"`
 		Suppressor   string    `yaml:"ActionsSuppressor"`
 		WaitSeconds  int       `yaml:"ActionsSuppressorWaitPeriod"`
@@ -66,13 +56,7 @@ func TestTheRoleUsesOnlyTheKMSKeysThatItIsGivenAndOnlyThroughTheirService(t *tes
 		viaSecrets, viaS3, noOneBetween = "secretsmanager.us-east-1.amazonaws.com", "s3.us-east-1.amazonaws.com", ""
 	)
 	allowed := func(parameters iam.Values) (requests []iam.Request) {
-		values := iam.Values{
-			"ClusterName": sandbox.Cluster, "AWS::Partition": "aws", "AWS::Region": cloud.Region, "AWS::AccountId": cloud.Account,
-			"Bucket": cloud.Bucket, "Document": cloud.Document, "Logs.Arn": "logs", "FailedInvocations.Arn": "queue",
-		}
-		maps.Copy(values, parameters)
-		policy, err := template.Policy(values)
-		require.NoError(t, err)
+		policy := policyWith(t, parameters)
 		for _, action := range []string{"kms:Decrypt", "kms:GenerateDataKey", "kms:CreateGrant"} {
 			for _, resource := range []string{first, second, bucket, unnamed} {
 				for _, via := range []string{viaSecrets, viaS3, noOneBetween} {
@@ -90,51 +74,8 @@ func TestTheRoleUsesOnlyTheKMSKeysThatItIsGivenAndOnlyThroughTheirService(t *tes
 		{Action: "kms:Decrypt", Resource: first, Via: viaSecrets}, {Action: "kms:Decrypt", Resource: second, Via: viaSecrets},
 	}, allowed(iam.Values{"SecretKmsKeyArns": first + "," + second}))
 	assert.Equal(t, []iam.Request{
-		{Action: "kms:Decrypt", Resource: bucket, Via: viaS3}, {Action: "kms:GenerateDataKey", Resource: bucket, Via: viaS3},
+		{Action: "kms:GenerateDataKey", Resource: bucket, Via: viaS3},
 	}, allowed(iam.Values{"BucketKmsKeyArn": bucket}))
-}
-
-func TestADeployThatChangesTheDocumentDoesNotFailARunningWorkersPurge(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
-		node := s.AddNode()
-		node.AddPods(sandbox.Pod{Name: "slow", Stop: 5 * minute})
-		// Unless it may add a version, CloudFormation makes a document with a new name and deletes the one that the worker knows.
-		var deleted atomic.Bool
-		replaces := stackResources(t)["Document"].Properties.UpdateMethod != "NewVersion"
-		s.after(minute, func() { deleted.Store(replaces) })
-		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
-			if c.Action == "SendCommand" && deleted.Load() {
-				return &cloud.Fault{Status: http.StatusBadRequest, Code: "InvalidDocument"}
-			}
-			return nil
-		})
-
-		s.ended(s.depart(node), report.Purge, report.Done)
-	})
-}
-
-// CloudFormation has been reported to add a version and leave the old one as the default.
-func TestThePurgeAsksForTheLatestVersionOfTheDocument(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
-		var command struct{ DocumentVersion string }
-		h, err := handler.New(t.Context(), s.HandlerOptions(sandbox.Process{Log: slog.New(slog.DiscardHandler), Before: func(req *http.Request) error {
-			if !strings.HasSuffix(req.Header.Get("X-Amz-Target"), ".SendCommand") {
-				return nil
-			}
-			body, err := io.ReadAll(req.Body)
-			if err != nil {
-				return err
-			}
-			req.Body = io.NopCloser(strings.NewReader(string(body)))
-			return json.Unmarshal(body, &command)
-		}}))
-		require.NoError(t, err)
-
-		_, err = h.Handle(t.Context(), s.AddNode().ScaleIn())
-
-		require.NoError(t, err)
-		assert.Equal(t, "$LATEST", command.DocumentVersion)
-	})
 }
 
 // A new alarm finds no tick in the minutes before it was made, so it goes off at once and clears with the first tick.

@@ -29,6 +29,9 @@ func TestTheRoleHasNoActionThatNothingUses(t *testing.T) {
 	t.Parallel()
 	// Lambda itself uses these, for the log and for events that failed.
 	used := []string{"logs:CreateLogStream", "logs:PutLogEvents", "sqs:SendMessage"}
+	// In a VPC it uses these too, which the function's own code is denied.
+	used = append(used, "ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface",
+		"ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets", "ec2:UnassignPrivateIpAddresses")
 	for _, run := range []func(*stage){
 		behindBothKindsOfBalancer, throughAnotherRole, behindGates, withBothDestinations, replacedOnANotice, foundWithoutItsEvent, duringARefresh,
 	} {

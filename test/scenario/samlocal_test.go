@@ -31,8 +31,8 @@ func TestWhatSAMFillsInByItselfIsRefusedByCauseBeforeAnyCall(t *testing.T) {
 		// want is a pattern of the error, or empty if there is to be none.
 		want string
 	}{
-		"no env file":                 {nil, `^CLUSTER_NAME is "ClusterName", STATE_BUCKET is "Bucket", ROUTE_PURGE_DOCUMENT is "Document": .*--env-vars`},
-		"an env file with gaps":       {[]string{"CLUSTER_NAME=demo", "STATE_BUCKET="}, `^ROUTE_PURGE_DOCUMENT is "Document": .*--env-vars`},
+		"no env file":                 {nil, `^CLUSTER_NAME is "ClusterName", STATE_BUCKET is "Bucket", ROUTE_PURGE_DOCUMENT is "RoutePurgeDocument": .*--env-vars`},
+		"an env file with gaps":       {[]string{"CLUSTER_NAME=demo", "STATE_BUCKET="}, `^ROUTE_PURGE_DOCUMENT is "RoutePurgeDocument": .*--env-vars`},
 		"the shell's KUBECONFIG":      {withEnvFile("KUBECONFIG=" + elsewhere), `^KUBECONFIG is .*config".*your shell`},
 		"a list from the shell":       {withEnvFile("KUBECONFIG=" + elsewhere + ":" + elsewhere), `your shell`},
 		"the shell's beside a secret": {withEnvFile("KUBECONFIG="+elsewhere, "KUBECONFIG_SECRET=prod"), `your shell`},

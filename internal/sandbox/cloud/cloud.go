@@ -13,6 +13,7 @@ import (
 
 	"github.com/offramp/offramp/internal/sandbox/iam"
 	"github.com/offramp/offramp/internal/sandbox/journal"
+	"github.com/offramp/offramp/ssmdoc"
 )
 
 // The sandbox's account, and the static credentials that it hands out.
@@ -85,6 +86,7 @@ type Cloud struct {
 	balancers []*Balancer
 	objects   map[string]object
 	commands  map[string]*invocation
+	document  string
 	secrets   map[string]string
 	clusters  map[string]eksCluster
 	events    eventBridge
@@ -105,7 +107,7 @@ func New(ctx context.Context, j *journal.Journal) *Cloud {
 			"ec2 read": rate.NewLimiter(20, 100),
 		},
 		instances: map[string]*Instance{}, objects: map[string]object{}, commands: map[string]*invocation{},
-		secrets: map[string]string{}, clusters: map[string]eksCluster{},
+		document: ssmdoc.Pinned(""), secrets: map[string]string{}, clusters: map[string]eksCluster{},
 		role: role{sessions: map[string]*iam.Policy{}, used: map[string]bool{}},
 	}
 }

@@ -35,7 +35,7 @@ func (c *Cloud) Session(parameters iam.Values) (string, error) {
 		return "", nil
 	}
 	values := iam.Values{
-		"AWS::Partition": "aws", "AWS::Region": Region, "AWS::AccountId": Account, "Bucket": Bucket, "Document": Document,
+		"AWS::Partition": "aws", "AWS::Region": Region, "AWS::AccountId": Account, "Bucket": Bucket, "RoutePurgeDocument": Document,
 		"Logs.Arn": arn("logs", "log-group:offramp:*"), "FailedInvocations.Arn": arn("sqs", "offramp-failed"),
 	}
 	maps.Copy(values, parameters)

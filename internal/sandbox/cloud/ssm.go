@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/offramp/offramp/internal/sandbox/journal"
-	"github.com/offramp/offramp/ssmdoc"
 )
 
 // Document is the name under which SSM knows offramp's document.
@@ -46,14 +45,28 @@ type ssmDocument struct {
 	MainSteps  []struct{ Inputs struct{ RunCommand []string } }
 }
 
-var parsedDocument = sync.OnceValues(func() (doc ssmDocument, err error) {
-	err = yaml.Unmarshal([]byte(ssmdoc.Content), &doc)
-	return doc, err
-})
+// PutDocument deploys offramp's document, as ssmdoc.Pinned returns it. Until then, it runs no download.
+func (c *Cloud) PutDocument(content string) { c.do(func() { c.document = content }) }
 
-// Render returns the document's script as the agent would run it, or why SSM would refuse the parameters.
-func Render(values map[string][]string) (string, error) {
-	doc, err := parsedDocument()
+// parsedDocuments has an ssmDocument for each content, since a simulation sends thousands of commands.
+var parsedDocuments sync.Map
+
+func parseDocument(content string) (ssmDocument, error) {
+	cached, _ := parsedDocuments.Load(content)
+	doc, ok := cached.(ssmDocument)
+	if ok {
+		return doc, nil
+	}
+	if err := yaml.Unmarshal([]byte(content), &doc); err != nil {
+		return doc, err
+	}
+	parsedDocuments.Store(content, doc)
+	return doc, nil
+}
+
+// Render returns a document's script as the agent would run it, or why SSM would refuse the parameters.
+func Render(content string, values map[string][]string) (string, error) {
+	doc, err := parseDocument(content)
 	if err != nil {
 		return "", err
 	}
@@ -123,7 +136,7 @@ func (c *Cloud) describeAgents(in ssmInput) (reply, *Fault) {
 }
 
 func (c *Cloud) sendCommand(in ssmInput) (reply, *Fault) {
-	script, err := Render(in.Parameters)
+	script, err := Render(c.document, in.Parameters)
 	switch {
 	case err != nil:
 		return nil, invalid("InvalidParameters", err.Error())

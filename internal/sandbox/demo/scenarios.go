@@ -54,7 +54,8 @@ func FindScenario(name string) (Scenario, error) {
 func setUpManual(s *Stage) {
 	s.Cloud.PutGroup(sandbox.WithPatientHook(sandbox.DefaultGroup()))
 	s.Node, _ = populate(s.World, sandbox.NodeSpec{Instance: instance}, 3*time.Second)
-	s.Event = s.Node.ScaleIn()
+	// The token is that of events/terminate.json, so that the sample works too.
+	s.Event = sandbox.EventBridge(s.Cloud.ScaleIn(instance, "87654321-4321-4321-4321-210987654321")[0])
 	s.Story = fmt.Sprintf("%s has been scaled in, and waits on the hook for %.0f hours, or until you send the function its event.", instance, sandbox.LongestHeartbeat.Hours())
 	s.Try = []string{"offramp check", "offramp plan " + s.Node.Name}
 	s.play = func(ctx context.Context) {

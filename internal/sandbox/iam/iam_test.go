@@ -37,7 +37,7 @@ func TestWhatIsNotUnderstoodIsRefused(t *testing.T) {
 		"no condition IsB":  allow + `Resource: !If [IsB, x, y]}`,
 		"policy variables":  allow + `Resource: "${aws:userid}"}`,
 		"cannot unmarshal":  allow + `Resource: {Ref: Name}}`,
-		"StringLike":        allow + `Resource: x, Condition: {StringLike: {"aws:ResourceTag/k": v}}}`,
+		"ArnLike":           allow + `Resource: x, Condition: {ArnLike: {"aws:ResourceTag/k": v}}}`,
 		"aws:SourceVpc":     allow + `Resource: x, Condition: {StringEquals: {"aws:SourceVpc": v}}}`,
 	} {
 		_, err := load(t, statement).Policy(nil)

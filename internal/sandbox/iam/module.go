@@ -34,6 +34,8 @@ type moduleInputs struct {
 	Queue          string   `json:"queue"`
 	Bucket         string   `json:"bucket"`
 	Document       string   `json:"route_purge_document"`
+	Mode           string   `json:"mode"`
+	Balancers      string   `json:"balancers"`
 	OnEKS          bool     `json:"on_eks"`
 	DeliversBinary bool     `json:"delivers_binary"`
 	Replaces       bool     `json:"replaces"`
@@ -53,7 +55,7 @@ func (r *resolver) moduleInputs() moduleInputs {
 	}
 	in := moduleInputs{
 		Partition: value("AWS::Partition"), Region: value("AWS::Region"), Account: value("AWS::AccountId"), Cluster: value("ClusterName"),
-		LogGroup: "offramp", Queue: "offramp-failed", Bucket: value("StateBucket"),
+		LogGroup: "offramp", Queue: "offramp-failed", Bucket: value("StateBucket"), Mode: value("Mode"), Balancers: value("Balancers"),
 		OnEKS: holds("OnEks"), DeliversBinary: holds("DeliversBinary"), Replaces: holds("Replaces"),
 		GateDocuments: []string{value("PreDrainDocument"), value("PreTerminateDocument")},
 		Secrets:       []string{value("KubeconfigSecret"), value("ManagementKubeconfigSecret"), value("WebhookSecret")},
@@ -64,7 +66,7 @@ func (r *resolver) moduleInputs() moduleInputs {
 		in.Bucket = value("Bucket")
 	}
 	if holds("Purges") {
-		in.Document = value("Document")
+		in.Document = value("RoutePurgeDocument")
 	}
 	return in
 }

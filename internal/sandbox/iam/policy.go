@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -17,9 +18,14 @@ type Request struct {
 	Tags map[string]string
 	// Via is the service that calls KMS on the role's behalf, such as s3.us-east-1.amazonaws.com.
 	Via string
+	// S3Context is the bucket or object for which S3 calls KMS.
+	S3Context string
 }
 
-const viaService = "kms:ViaService"
+const (
+	viaService = "kms:ViaService"
+	s3Context  = "kms:EncryptionContext:aws:s3:arn"
+)
 
 // Policy is all the statements of a role.
 type Policy struct{ statements []statement }
@@ -48,10 +54,16 @@ func (s statement) covers(r Request) bool {
 	for operator, keys := range s.Condition {
 		for key, values := range keys {
 			value, present := r.lookUp(key)
-			if operator == "Null" {
-				value, present = fmt.Sprint(!present), true
+			var holds bool
+			switch operator {
+			case "Null":
+				holds = slices.Contains(values, strconv.FormatBool(!present))
+			case "StringEquals":
+				holds = present && slices.Contains(values, value)
+			case "StringLike":
+				holds = present && compile(values).match(value)
 			}
-			if !present || !slices.Contains(values, value) {
+			if !holds {
 				return false
 			}
 		}
@@ -64,8 +76,11 @@ var tagKey = regexp.MustCompile(`(?i)^([a-z0-9]+):ResourceTag/(.+)$`)
 // lookUp returns a condition key's value. As in IAM, the key's letter case doesn't
 // matter, and a service's own keys are absent from another service's requests.
 func (r Request) lookUp(key string) (value string, present bool) {
-	if key == viaService {
+	switch key {
+	case viaService:
 		return r.Via, r.Via != ""
+	case s3Context:
+		return r.S3Context, r.S3Context != ""
 	}
 	parts := tagKey.FindStringSubmatch(key)
 	if service := strings.ToLower(parts[1]); service != "aws" && !strings.HasPrefix(r.Action, service+":") {
@@ -104,11 +119,11 @@ func (s statement) validate() error {
 		return errors.New("a statement needs an Action, a Resource, and the Effect Allow or Deny")
 	}
 	for operator, keys := range s.Condition {
-		if operator != "Null" && operator != "StringEquals" {
+		if operator != "Null" && operator != "StringEquals" && operator != "StringLike" {
 			return fmt.Errorf("the operator %s is not understood", operator)
 		}
 		for key := range keys {
-			if key != viaService && !tagKey.MatchString(key) {
+			if key != viaService && key != s3Context && !tagKey.MatchString(key) {
 				return fmt.Errorf("the condition key %s is not understood", key)
 			}
 		}
@@ -133,10 +148,17 @@ type patterns []*regexp.Regexp
 func (p *patterns) UnmarshalYAML(n *yaml.Node) error {
 	var texts list
 	err := n.Decode(&texts)
-	for _, text := range texts {
-		*p = append(*p, regexp.MustCompile("^"+strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(text))+"$"))
-	}
+	*p = compile(texts)
 	return err
+}
+
+var wildcards = strings.NewReplacer(`\*`, ".*", `\?`, ".")
+
+func compile(texts list) (p patterns) {
+	for _, text := range texts {
+		p = append(p, regexp.MustCompile("^"+wildcards.Replace(regexp.QuoteMeta(text))+"$"))
+	}
+	return p
 }
 
 func (p patterns) match(s string) bool {

@@ -9,23 +9,44 @@ locals {
     for service in ["autoscaling", "ec2", "eks", "elasticloadbalancing", "events", "logs", "sqs", "ssm"] :
     service => "arn:${var.partition}:${service}:${var.region}:${var.account_id}"
   }
-  bucket    = "arn:${var.partition}:s3:::${var.bucket}"
-  documents = compact(concat([var.route_purge_document], var.gate_documents))
+  bucket = "arn:${var.partition}:s3:::${var.bucket}"
 
-  # A condition for each tag that can name the cluster, as in internal/tags.
+  acts      = var.mode == "act"
+  gates     = local.acts ? compact(var.gate_documents) : []
+  documents = local.acts ? compact(concat([var.route_purge_document], local.gates)) : []
+
+  # These are the tags that can name the cluster, as in internal/tags: in the key, or in the value.
+  named_in_key   = ["kubernetes.io/cluster/${var.cluster_name}", "sigs.k8s.io/cluster-api-provider-aws/cluster/${var.cluster_name}"]
+  named_in_value = ["eks:cluster-name", "KubernetesCluster"]
+
   cluster_tags = {
-    for service, prefix in { autoscaling = "autoscaling:ResourceTag", ssm = "ssm:resourceTag" } : service => [
-      { Null = { "${prefix}/kubernetes.io/cluster/${var.cluster_name}" = "false" } },
-      { Null = { "${prefix}/sigs.k8s.io/cluster-api-provider-aws/cluster/${var.cluster_name}" = "false" } },
-      { StringEquals = { "${prefix}/eks:cluster-name" = var.cluster_name } },
-      { StringEquals = { "${prefix}/KubernetesCluster" = var.cluster_name } },
-    ]
+    autoscaling = concat(
+      [for key in local.named_in_key : { Null = { "autoscaling:ResourceTag/${key}" = "false" } }],
+      [for key in local.named_in_value : { StringEquals = { "autoscaling:ResourceTag/${key}" = var.cluster_name } }],
+    )
+    ssm = concat(
+      [for key in local.named_in_key : { StringLike = { "ssm:resourceTag/${key}" = "*" } }],
+      [for key in local.named_in_value : { StringEquals = { "ssm:resourceTag/${key}" = var.cluster_name } }],
+    )
+    # The AWS Load Balancer Controller writes a fifth tag.
+    balancers = concat(
+      [for key in local.named_in_key : { Null = { "aws:ResourceTag/${key}" = "false" } }],
+      [for key in concat(local.named_in_value, ["elbv2.k8s.aws/cluster"]) : { StringEquals = { "aws:ResourceTag/${key}" = var.cluster_name } }],
+    )
   }
+
+  deregister = ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:DeregisterTargets"]
+
+  on_balancers = [for condition in local.cluster_tags.balancers : {
+    Action    = local.deregister
+    Resource  = local.acts && var.balancers == "cluster" ? ["${local.arn.elasticloadbalancing}:*"] : []
+    Condition = condition
+  }]
 
   on_groups = [for condition in local.cluster_tags.autoscaling : {
     Action = concat(
       ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
-      var.replaces ? ["autoscaling:TerminateInstanceInAutoScalingGroup"] : [],
+      local.acts && var.replaces ? ["autoscaling:TerminateInstanceInAutoScalingGroup"] : [],
     )
     Resource  = ["${local.arn.autoscaling}:autoScalingGroup:*:autoScalingGroupName/*"]
     Condition = condition
@@ -68,22 +89,18 @@ locals {
     },
     # Not by tag: a load balancer made by hand can hold a node too.
     {
-      Action   = ["elasticloadbalancing:DeregisterInstancesFromLoadBalancer"]
-      Resource = ["${local.arn.elasticloadbalancing}:loadbalancer/*"]
-    },
-    {
-      Action   = ["elasticloadbalancing:DeregisterTargets"]
-      Resource = ["${local.arn.elasticloadbalancing}:targetgroup/*"]
+      Action   = local.deregister
+      Resource = local.acts && var.balancers == "all" ? formatlist("${local.arn.elasticloadbalancing}:%s/*", ["loadbalancer", "targetgroup"]) : []
     },
     # To turn connection draining on for a Service's classic load balancer. The cloud controller manager names the cluster by one of two tags.
     {
       Action    = ["elasticloadbalancing:ModifyLoadBalancerAttributes"]
-      Resource  = ["${local.arn.elasticloadbalancing}:loadbalancer/*"]
+      Resource  = local.acts ? ["${local.arn.elasticloadbalancing}:loadbalancer/*"] : []
       Condition = { Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "false", "aws:ResourceTag/kubernetes.io/service-name" = "false" } }
     },
     {
       Action    = ["elasticloadbalancing:ModifyLoadBalancerAttributes"]
-      Resource  = ["${local.arn.elasticloadbalancing}:loadbalancer/*"]
+      Resource  = local.acts ? ["${local.arn.elasticloadbalancing}:loadbalancer/*"] : []
       Condition = { StringEquals = { "aws:ResourceTag/KubernetesCluster" = var.cluster_name }, Null = { "aws:ResourceTag/kubernetes.io/service-name" = "false" } }
     },
     {
@@ -102,19 +119,19 @@ locals {
       Action   = ["events:PutEvents"]
       Resource = [for bus in compact([var.event_bus]) : "${local.arn.events}:event-bus/${bus}"]
     },
-    # The only documents that it may send. on_instances says to which instances.
+    # These are the only documents that it may send. on_instances says to which instances.
     {
       Action   = ["ssm:SendCommand"]
       Resource = [for document in local.documents : "${local.arn.ssm}:document/${document}"]
     },
     {
       Action   = ["ssm:DescribeInstanceInformation", "ssm:GetCommandInvocation"]
-      Resource = length(local.documents) > 0 ? ["*"] : []
+      Resource = length(compact([var.route_purge_document])) > 0 ? ["*"] : []
     },
     # To read a gate's result, and to learn whether a leader that crashed had sent its document.
     {
       Action   = ["ssm:ListCommandInvocations"]
-      Resource = length(compact(var.gate_documents)) > 0 ? ["*"] : []
+      Resource = length(local.gates) > 0 ? ["*"] : []
     },
     {
       Action    = ["kms:Decrypt"]
@@ -122,9 +139,19 @@ locals {
       Condition = { StringEquals = { "kms:ViaService" = "secretsmanager.${var.region}.amazonaws.com" } }
     },
     {
-      Action    = ["kms:Decrypt", "kms:GenerateDataKey"]
+      Action    = ["kms:GenerateDataKey"]
       Resource  = compact([var.bucket_kms_key_arn])
       Condition = { StringEquals = { "kms:ViaService" = "s3.${var.region}.amazonaws.com" } }
+    },
+    # An object keeps the key that it was written with, also after bucket_kms_key_arn has changed.
+    # This lets S3 decrypt the objects of this bucket, and nothing else.
+    {
+      Action   = ["kms:Decrypt"]
+      Resource = ["arn:${var.partition}:kms:${var.region}:*:key/*"]
+      Condition = {
+        StringEquals = { "kms:ViaService" = "s3.${var.region}.amazonaws.com" }
+        StringLike   = { "kms:EncryptionContext:aws:s3:arn" = [local.bucket, "${local.bucket}/*"] }
+      }
     },
     # Without ListBucket, S3 also answers 403 for a key that is only missing.
     {
@@ -133,7 +160,12 @@ locals {
     },
     {
       Action   = ["s3:GetObject", "s3:PutObject", "s3:DeleteObject"]
-      Resource = formatlist("${local.bucket}/%s", ["active/*", "notices/*", "lease.json"])
+      Resource = formatlist("${local.bucket}/%s", ["active/*", "lease.json"])
+    },
+    # The function moves notices of an older format from here into active/.
+    {
+      Action   = ["s3:GetObject", "s3:DeleteObject"]
+      Resource = ["${local.bucket}/notices/*"]
     },
     {
       Action   = ["s3:GetObject", "s3:PutObject"]
@@ -145,7 +177,7 @@ locals {
     },
     {
       Action   = ["s3:PutObject"]
-      Resource = formatlist("${local.bucket}/%s", ["history/*", "plans/*"])
+      Resource = formatlist("${local.bucket}/%s", var.mode == "observe" ? ["history/*", "plans/*"] : ["history/*"])
     },
     # A presigned URL carries its signer's permissions, hence GetObject.
     {
@@ -158,7 +190,7 @@ locals {
   json = jsonencode({
     Version = "2012-10-17"
     Statement = [
-      for statement in concat(local.statements, local.on_groups, local.on_instances) :
+      for statement in concat(local.statements, local.on_groups, local.on_instances, local.on_balancers) :
       merge({ Effect = "Allow" }, statement) if length(statement.Resource) > 0
     ]
   })

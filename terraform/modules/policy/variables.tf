@@ -38,6 +38,16 @@ variable "route_purge_document" {
   type        = string
 }
 
+variable "mode" {
+  description = "The function's mode: act, observe or dry-run."
+  type        = string
+}
+
+variable "balancers" {
+  description = "Whether the function deregisters from all load balancers, or only from those of the cluster."
+  type        = string
+}
+
 variable "on_eks" {
   description = "Whether the function finds the cluster through EKS."
   type        = bool

@@ -5,6 +5,7 @@ package nodes
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
 	"strings"
 	"sync"
@@ -71,6 +72,7 @@ func (s *stage) launchInstances() {
 	template, err := iam.Load(project + "template.yaml")
 	require.NoError(s.t, err)
 	s.Cloud.Enforce(template, nil)
+	s.PinDocument(os.DirFS(project + "bin"))
 	s.Cloud.OnTerminate = func(instance string) {
 		assert.Equal(s.t, s.departing.Instance, instance)
 		assert.NoError(s.t, s.departing.Kill())

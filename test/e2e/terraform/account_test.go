@@ -28,6 +28,7 @@ type account struct {
 	server     *httptest.Server
 	config     aws.Config
 	cloudWatch *cloudWatch
+	moto       *corrected
 }
 
 func newAccount(t *testing.T) *account {
@@ -40,13 +41,15 @@ func newAccount(t *testing.T) *account {
 	require.NoError(t, moto.Await(t.Context(), controlplane.Listening(addr)))
 
 	routes := http.NewServeMux()
-	routes.Handle("/", &corrected{moto: &httputil.ReverseProxy{
+	corrections := &corrected{moto: &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: addr.String()}) },
 		Transport: &http.Transport{},
-	}})
-	a := &account{t: t, cloudWatch: &cloudWatch{alarms: map[cbor.String]cbor.Map{}, dashboards: map[cbor.String]cbor.Map{}}}
+	}}
+	routes.Handle("/", corrections)
+	a := &account{t: t, moto: corrections, cloudWatch: &cloudWatch{alarms: map[cbor.String]cbor.Map{}, dashboards: map[cbor.String]cbor.Map{}}}
 	routes.Handle("POST /service/GraniteServiceVersion20100801/operation/{operation}", a.cloudWatch)
 	serveAccessEntries(routes)
+	routes.HandleFunc("POST /2015-03-31/functions/{name}/invocations", a.invoke)
 
 	// The server is also the tools' HTTP proxy, so it sees any call that is meant for another host, and forwards none.
 	// The provider puts the account's id before the host of S3 Control, a name that would not resolve.

@@ -27,12 +27,19 @@ type corrected struct {
 	mu sync.Mutex
 	// logging is the LoggingConfig of the account's one function.
 	logging json.RawMessage
+	// code is where its package came from.
+	code functionCode
+	// changes are the calls that have made or deleted a document or a role, or deleted a security group.
+	changes []string
+	// alias is an id by which DescribeSubnets finds subnet, since moto chooses its own ids.
+	alias, subnet string
 }
 
 func (c *corrected) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	request := must(io.ReadAll(r.Body))
+	request := c.withRealSubnet(must(io.ReadAll(r.Body)))
 	answer := c.forward(r, request)
 	body := answer.Body.Bytes()
+	c.note(r, request)
 	switch function, ofFunctions := strings.CutPrefix(r.URL.Path, "/2015-03-31/functions"); {
 	case answer.Code >= http.StatusMultipleChoices:
 	case bytes.Contains(request, []byte("Action=DescribeLifecycleHooks")):
@@ -53,6 +60,18 @@ func (c *corrected) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	w.WriteHeader(answer.Code)
 	_, _ = w.Write(body)
+}
+
+func (c *corrected) aliasSubnet(alias, subnet string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.alias, c.subnet = alias, subnet
+}
+
+func (c *corrected) withRealSubnet(request []byte) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return bytes.Replace(request, []byte("SubnetId.1="+c.alias), []byte("SubnetId.1="+c.subnet), 1)
 }
 
 func (c *corrected) forward(r *http.Request, body []byte) *httptest.ResponseRecorder {

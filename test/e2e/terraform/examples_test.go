@@ -129,7 +129,7 @@ func TestTheKopsExample(t *testing.T) {
 	a.addGroup("nodes-a.other", map[string]string{"KubernetesCluster": "other", "k8s.io/role/node": "1"})
 	buckets := s3.NewFromConfig(a.config)
 	must(buckets.CreateBucket(t.Context(), &s3.CreateBucketInput{Bucket: new("artifacts")}))
-	must(buckets.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new("artifacts"), Key: new("v1.zip"), Body: bytes.NewReader(functionZip(t))}))
+	must(buckets.PutObject(t.Context(), &s3.PutObjectInput{Bucket: new("artifacts"), Key: new("v1.zip"), Body: bytes.NewReader(functionZip(t, ""))}))
 	w := newWorkspace(t, "examples/kops", a.environ())
 	w.set(fmt.Sprintf(`
 		cluster_name               = %q

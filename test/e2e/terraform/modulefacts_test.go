@@ -41,7 +41,7 @@ func moduleFacts(t *testing.T, resources []planned) facts {
 		v := parse(t, string(r.Values))
 		switch r.Type {
 		case "aws_lambda_function":
-			f.moduleFunction(r, v)
+			f.moduleFunction(r, v, func(id string) bool { return has("aws_security_group", "id", id) })
 		case "aws_lambda_function_event_invoke_config":
 			f.add("retries", spell(attributes[retries](r)), at(v, "destination_config", "on_failure", "destination"))
 		case "aws_iam_role":
@@ -49,8 +49,7 @@ func moduleFacts(t *testing.T, resources []planned) facts {
 			f.policy("trust", parse(t, at(v, "assume_role_policy")))
 		case "aws_iam_role_policy":
 			f.policy("permission", parse(t, at(v, "policy")))
-		case "aws_iam_role_policy_attachment":
-			f.add("managed policy", at(v, "policy_arn"))
+		case "aws_lambda_invocation", "terraform_data", "aws_security_group": // these do what SAM and CloudFormation do by themselves
 		case "aws_cloudwatch_event_rule":
 			assert.True(t, has("aws_cloudwatch_event_target", "rule", at(v, "name")), "%s has no target", at(v, "name"))
 			assert.True(t, has("aws_lambda_permission", "source_arn", at(v, "arn")), "%s may not invoke the function", at(v, "name"))
@@ -95,12 +94,13 @@ func moduleFacts(t *testing.T, resources []planned) facts {
 	return f
 }
 
-func (f facts) moduleFunction(r planned, v *yaml.Node) {
+func (f facts) moduleFunction(r planned, v *yaml.Node, isOwnGroup func(id string) bool) {
 	f.add("function", spell(attributes[function](r)), at(v, "logging_config", "log_group"))
 	f.settings(decode[map[string]string](f.t, child(v, "environment", "variables")))
 	for _, vpc := range attributes[struct {
 		VPC []vpc `json:"vpc_config"`
 	}](r).VPC {
+		vpc.SecurityGroups = slices.DeleteFunc(vpc.SecurityGroups, isOwnGroup)
 		f.add("vpc", spell(vpc))
 	}
 }

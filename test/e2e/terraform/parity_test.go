@@ -56,7 +56,6 @@ var configurations = map[string][]choice{
 		text("ManagementKubeconfigSecret", "management_kubeconfig_secret_arn", secret+"management"),
 		wrapped("KubeconfigRoleArns", "kubeconfig_role_arns = [%q]", global+"role/cluster"),
 		wrapped("SecretKmsKeyArns", "secret_kms_key_arns = [%q]", key+"secrets"),
-		text("Mode", "mode", "observe"),
 		text("Order", "order", "sequential"),
 		text("OnFailure", "on_failure", "abandon"),
 		text("DrainTimeout", "drain_timeout", "1h30m"),
@@ -92,6 +91,11 @@ var configurations = map[string][]choice{
 		wrapped("StateBucket", "state_bucket = { name = %q }", "own"),
 		text("Maintenance", "maintenance", "cordon"),
 	},
+	"a trial": {
+		text("Mode", "mode", "observe"),
+		text("Rebalance", "rebalance", "replace"),
+		text("PreDrainDocument", "pre_drain_document", "before-drain"),
+	},
 	"an existing role": {
 		wrapped("ExistingRoleArn", "existing_role = { arn = %q }", global+"role/own"),
 		text("Surge", "surge", "false"),
@@ -121,7 +125,7 @@ func parameters(choices []choice) iam.Values {
 	values := iam.Values{
 		"ClusterName": "prod", "AWS::StackName": "offramp", "AWS::Partition": "aws", "AWS::Region": cloud.Region, "AWS::AccountId": cloud.Account,
 		"Function": "offramp", "Function.Arn": "function", "LaunchRule.Arn": "launch", "RebalanceRule.Arn": "rebalance", "MaintenanceRule.Arn": "maintenance",
-		"Role.Arn": global + "role/offramp-" + cloud.Region, "Document": "offramp-route-purge",
+		"Role.Arn": global + "role/offramp-" + cloud.Region, "RoutePurgeDocument": "offramp-purge",
 		"Bucket": bucket, "Bucket.Arn": "arn:aws:s3:::" + bucket,
 		"Logs": logs, "Logs.Arn": "arn:aws:logs" + regional + "log-group:" + logs + ":*",
 		"FailedInvocations.QueueName": queue, "FailedInvocations.Arn": "arn:aws:sqs" + regional + queue,
@@ -157,11 +161,15 @@ func (d drift) assertSeen(t *testing.T, differences []string) {
 
 func TestTheModuleMakesWhatTheTemplateMakes(t *testing.T) {
 	t.Parallel()
-	w := newWorkspace(t, ".", newAccount(t).environ())
+	a := newAccount(t)
+	a.moto.aliasSubnet("subnet-1", a.subnet())
+	w := newWorkspace(t, ".", a.environ())
 	w.tofu("init")
 	// Once the defaults are applied, a plan knows the ARNs that other resources refer to.
 	w.set(variables(nil))
-	w.tofu("apply", "-auto-approve", "-target=aws_cloudwatch_dashboard.this", "-target=aws_s3_bucket_policy.this")
+	w.tofu("apply", "-auto-approve", "-target=aws_cloudwatch_dashboard.this", "-target=aws_s3_bucket_policy.this", "-target=aws_ssm_document.route_purge")
+	w.set(variables(nil) + "\n" + `vpc = { subnet_ids = ["subnet-1"], security_group_ids = ["sg-1"] }`)
+	w.tofu("apply", "-auto-approve", "-target=aws_security_group.function")
 
 	modules := map[string]facts{}
 	for name, choices := range configurations {
@@ -176,7 +184,7 @@ func TestTheModuleMakesWhatTheTemplateMakes(t *testing.T) {
 	for _, d := range []drift{
 		{"template.yaml", "- autoscaling:DescribeWarmPool", "- autoscaling:DescribeTags", "permission: Allow autoscaling:DescribeTags"},
 		{"template.yaml", "ssm:resourceTag/KubernetesCluster", "ssm:resourceTag/Cluster", "ssm:resourceTag/Cluster"},
-		{"template.yaml", "ORDER: !Ref Order", "ORDER: !Ref Mode", "setting: ORDER=observe"},
+		{"template.yaml", "ORDER: !Ref Order", "ORDER: !Ref Mode", "setting: ORDER=act"},
 		{"template.yaml", "[scheduledChange]", "[issue]", "eventTypeCategory=[issue]"},
 		{"template.yaml", "EvaluationPeriods: 15", "EvaluationPeriods: 16", "Periods:16"},
 	} {
@@ -187,8 +195,8 @@ func TestTheModuleMakesWhatTheTemplateMakes(t *testing.T) {
 	}
 	drifts := []drift{
 		{"modules/policy/main.tf", "autoscaling:DescribeWarmPool", "autoscaling:DescribeTags", "permission: Allow autoscaling:DescribeTags"},
-		{"modules/policy/main.tf", "/KubernetesCluster", "/Cluster", "ssm:resourceTag/Cluster"},
-		{"main.tf", "= var.order", "= var.mode", "setting: ORDER=observe"},
+		{"modules/policy/main.tf", `"KubernetesCluster"]`, `"Cluster"]`, "ssm:resourceTag/Cluster"},
+		{"main.tf", "= var.order", "= var.mode", "setting: ORDER=act"},
 		{"rules.tf", `["scheduledChange"]`, `["issue"]`, "eventTypeCategory=[issue]"},
 		{"alarms.tf", "= 15", "= 16", "Periods:16"},
 	}

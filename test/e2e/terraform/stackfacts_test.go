@@ -49,7 +49,7 @@ func stackFacts(t *testing.T, path string, values iam.Values) facts {
 		case "AWS::Logs::LogGroup":
 			f.add("log group", at(p, "RetentionInDays"))
 		case "AWS::SSM::Document":
-			f.add("document", at(p, "DocumentType"), at(p, "TargetType"), at(p, "Content"))
+			f.add("document", at(p, "DocumentType"), at(p, "TargetType"), canonical(parse(t, stackDocument(t, values["RoutePurgePath"], ""))))
 		case "AWS::S3::Bucket":
 			f.stackBucket(p)
 		case "AWS::S3::BucketPolicy":
@@ -100,14 +100,10 @@ func (f facts) stackRole(p *yaml.Node) {
 	role := decode[struct {
 		Boundary string      `yaml:"PermissionsBoundary"`
 		Trust    yaml.Node   `yaml:"AssumeRolePolicyDocument"`
-		Managed  []string    `yaml:"ManagedPolicyArns"`
 		Policies []yaml.Node `yaml:"Policies"`
 	}](f.t, p)
 	f.add("boundary", role.Boundary)
 	f.policy("trust", &role.Trust)
-	for _, arn := range role.Managed {
-		f.add("managed policy", arn)
-	}
 	for _, policy := range role.Policies {
 		document := child(&policy, "PolicyDocument")
 		if document.Kind == yaml.ScalarNode {

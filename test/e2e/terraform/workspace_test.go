@@ -33,7 +33,7 @@ func newWorkspace(t *testing.T, dir string, environ []string) *workspace {
 	home := t.TempDir()
 	w := &workspace{t: t, module: filepath.Join(home, "terraform"), dir: filepath.Join(home, "terraform", dir)}
 	require.NoError(t, os.CopyFS(w.module, os.DirFS(project+"/terraform")))
-	require.NoError(t, os.WriteFile(filepath.Join(home, "function.zip"), functionZip(t), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(home, "function.zip"), functionZip(t, ""), 0o600))
 
 	// With a mirror as the only source of providers, OpenTofu asks no registry.
 	mirror, config := tool(t, "../terraform/plugins"), filepath.Join(home, "tofurc")
@@ -43,11 +43,18 @@ func newWorkspace(t *testing.T, dir string, environ []string) *workspace {
 	return w
 }
 
-// functionZip is a package that moto stores and never runs.
-func functionZip(t *testing.T) []byte {
+// routePurge is what the programs in a package hold, before their architecture.
+const routePurge = "route-purge for "
+
+// functionZip is a package that moto stores and never runs. change is added to each route-purge.
+func functionZip(t *testing.T, change string) []byte {
 	var content bytes.Buffer
 	archive := zip.NewWriter(&content)
-	require.NoError(t, archive.AddFS(fstest.MapFS{"bootstrap": {}}))
+	require.NoError(t, archive.AddFS(fstest.MapFS{
+		"bootstrap":         {},
+		"route-purge-amd64": {Data: []byte(routePurge + "amd64" + change)},
+		"route-purge-arm64": {Data: []byte(routePurge + "arm64" + change)},
+	}))
 	require.NoError(t, archive.Close())
 	return content.Bytes()
 }
