@@ -43,7 +43,7 @@ func (h *Handler) Handle(ctx context.Context, payload []byte) (Response, error) 
 	shared, done := h.share(ctx)
 	defer done()
 	if h.local {
-		shared.Log.Info("acting on " + h.whereabouts())
+		shared.Log.Info("acting on " + h.describeTarget())
 	}
 	if len(e.Messages) == 1 && e.Messages[0].Request != nil {
 		return h.answer(ctx, shared, *e.Messages[0].Request)
@@ -67,12 +67,12 @@ func (h *Handler) Operator(ctx context.Context) (o operator.Operator, done func(
 	if h.settings.StateBucket != "" {
 		o.Bucket = h.bucket
 	}
-	o.Log.Info("acting on " + h.whereabouts())
+	o.Log.Info("acting on " + h.describeTarget())
 	return o, done
 }
 
-// share returns what the work of one invocation shares. That outlasts ctx, so
-// that the work can be handed over in good order, and ends with done.
+// share returns the clients and the observer that one invocation's departures share.
+// They outlast ctx, so that departures can still be saved for a hand-over, and end when done is called.
 func (h *Handler) share(ctx context.Context) (shared *departure.Shared, done func()) {
 	log := h.logger(ctx)
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -96,5 +96,8 @@ func withLambdaDeadline(parent context.Context) (context.Context, context.Cancel
 			cancel()
 		}
 	})
-	return ctx, func() { stop(); cancel() }
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }

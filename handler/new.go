@@ -40,7 +40,7 @@ const requestTimeout = 10 * time.Second
 // and with the SDK's ten idle ones, a large scale-in would spend its CPU on TLS handshakes.
 const connections = 64
 
-// Options are a Handler's surroundings.
+// Options are what a Handler takes from its process.
 type Options struct {
 	// Environ has the settings, in the form of os.Environ.
 	Environ []string
@@ -83,14 +83,16 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := o.fillIn(ctx); err != nil {
+	if err := o.setDefaults(ctx); err != nil {
 		return nil, err
 	}
 	cfg := o.AWS.Copy()
 	cfg.Retryer = func() aws.Retryer {
 		return retry.NewStandard(func(r *retry.StandardOptions) {
 			// The SDK's budget for retries would run out just when a scale-in is being throttled.
-			r.MaxAttempts, r.MaxBackoff, r.RateLimiter = 5, 2*time.Second, ratelimit.None
+			r.MaxAttempts = 5
+			r.MaxBackoff = 2 * time.Second
+			r.RateLimiter = ratelimit.None
 		})
 	}
 	cluster := &kube.Access{
@@ -124,7 +126,7 @@ func New(ctx context.Context, o Options) (*Handler, error) {
 // worksAlone reports whether each invocation keeps its records in memory, so that no other can take over.
 func (h *Handler) worksAlone() bool { return h.local || h.settings.StateBucket == "" }
 
-func (o *Options) fillIn(ctx context.Context) error {
+func (o *Options) setDefaults(ctx context.Context) error {
 	if o.Log == nil {
 		o.Log = slog.Default()
 	}
@@ -166,8 +168,8 @@ func (h *Handler) logger(ctx context.Context) *slog.Logger {
 	return h.log
 }
 
-// whereabouts tells somebody who invokes the function by hand whether it is about to touch the real thing.
-func (h *Handler) whereabouts() string {
+// describeTarget names the AWS endpoint and the cluster, so that whoever invokes the function by hand sees whether they are real.
+func (h *Handler) describeTarget() string {
 	endpoint := cmp.Or(aws.ToString(h.aws.BaseEndpoint), "REAL AWS in "+h.aws.Region)
 	source := "as EKS describes it"
 	if kubeconfig := cmp.Or(h.settings.Kubeconfig, h.settings.KubeconfigSecret); kubeconfig != "" {

@@ -17,7 +17,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// maxLines is how many of an event's messages of one kind are told one by one, in the log and in the response.
+// maxLines is how many of an event's messages of one kind are listed one by one, in the log and in the response.
 const maxLines = 100
 
 // Response is what an invocation returns. An SQS batch gets BatchItemFailures alone.
@@ -28,7 +28,7 @@ type Response struct {
 	Launches []launch.Outcome `json:"launches,omitempty"`
 	// Omitted are the instances whose reports or plans would have made the response too large. The log has them.
 	Omitted []string `json:"omitted,omitempty"`
-	// Queued are the event's instances that another invocation will see through.
+	// Queued are the event's instances that another invocation will take out.
 	Queued []string `json:"queued,omitempty"`
 	// Ignored says why a message changed nothing. Past 100 messages, its last entry counts the rest.
 	Ignored []string `json:"ignored,omitempty"`
@@ -53,12 +53,13 @@ func respond(log *slog.Logger, e event.Event, result *controller.Result, queues 
 	failures := []events.SQSBatchItemFailure{}
 	var errs []error
 	for _, m := range e.Messages {
-		m, queued := settle(m, result)
+		m, queued := applyResult(m, result)
 		switch {
 		case m.Ignored != "":
 			response.Ignored = append(response.Ignored, m.Ignored)
 		case m.Err != nil:
-			failures, errs = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID}), append(errs, m.Err)
+			failures = append(failures, events.SQSBatchItemFailure{ItemIdentifier: m.ID})
+			errs = append(errs, m.Err)
 		case queues && queued:
 			response.Queued = append(response.Queued, m.Events()[0].Instance)
 		}
@@ -77,9 +78,9 @@ func respond(log *slog.Logger, e event.Event, result *controller.Result, queues 
 	return response, errors.Join(errs...)
 }
 
-// settle notes in a message what has become of its events. It is ignored only if all of them are.
-// queued means that another invocation will see its instance through.
-func settle(m event.Message, result *controller.Result) (_ event.Message, queued bool) {
+// applyResult notes in a message what has become of its events. It is ignored only if all of them are.
+// queued means that another invocation will take its instance out.
+func applyResult(m event.Message, result *controller.Result) (_ event.Message, queued bool) {
 	served := false
 	for _, e := range m.Events() {
 		ended, ignored, err := result.Of(e)
@@ -99,7 +100,8 @@ func logSome[T any](log *slog.Logger, level slog.Level, message, key string, val
 	for _, value := range values[:min(len(values), maxLines)] {
 		log.Log(context.Background(), level, message, key, value)
 	}
-	if more = len(values) - maxLines; more > 0 {
+	more = len(values) - maxLines
+	if more > 0 {
 		log.Log(context.Background(), level, message, "more", more)
 	}
 	return more

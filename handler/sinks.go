@@ -27,7 +27,7 @@ func (h *Handler) addNotifiers(transport http.RoundTripper) {
 	}
 }
 
-// sinks returns the places where the events of one invocation are told.
+// sinks returns the destinations of one invocation's events.
 func (h *Handler) sinks(ctx context.Context, log *slog.Logger) []notify.Sink {
 	sinks := []notify.Sink{notify.Log(log), notify.Metrics(h.metrics), notify.Kubernetes(log, h.clients.Cluster)}
 	sinks = append(sinks, notify.PodEvents(log, h.clients.Cluster)...)

@@ -34,8 +34,8 @@ func main() {
 	lambda.Start(h)
 }
 
-// tuneGarbageCollector has it run less often than by default, since CPU is scarcer than memory, but work harder before Lambda would
-// kill the process. The rest of the function's memory is for the executable and the runtime. GOGC and GOMEMLIMIT, if they are set, stand.
+// tuneGarbageCollector makes collections rarer than by default, since CPU is scarcer than memory. It also sets a memory
+// limit below Lambda's, which leaves room for the executable and the runtime. GOGC and GOMEMLIMIT take precedence.
 func tuneGarbageCollector() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(150)
@@ -49,7 +49,7 @@ func tuneGarbageCollector() {
 const megabytesPerCPU = 1769
 
 // limitThreads fits the scheduler to the function's share of a CPU. The machine may have more
-// cores, and threads that wake each other would use up the share. GOMAXPROCS, if it is set, stands.
+// cores, and threads that wake each other would use up the share. GOMAXPROCS takes precedence.
 func limitThreads() {
 	if megabytes := lambdacontext.MemoryLimitInMB; megabytes > 0 && os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 1+(megabytes-1)/megabytesPerCPU))

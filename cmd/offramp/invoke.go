@@ -76,7 +76,8 @@ func invokeDeployed(cmd *cobra.Command, g *globals, payload []byte) (handler.Res
 	if d.function == "" {
 		return handler.Response{}, errors.New("CLUSTER_NAME is set, so no function was looked for: give --stack or --function")
 	}
-	_ = printText(cmd.ErrOrStderr(), fmt.Sprintf("%s: waiting for the function %s to respond. Meanwhile, offramp status shows what it does.", d.heading(), d.function))
+	const waiting = "%s: waiting for the function %s to respond. Meanwhile, offramp status shows what it does."
+	_ = printText(cmd.ErrOrStderr(), fmt.Sprintf(waiting, d.heading(), d.function))
 	return d.invoke(cmd.Context(), payload)
 }
 

@@ -36,7 +36,8 @@ func newSandbox(g *globals) *cobra.Command {
 	scenario := demo.Manual
 	var names, summaries []string
 	for _, s := range demo.Scenarios {
-		names, summaries = append(names, s.Name), append(summaries, fmt.Sprintf("  %-8s %s", s.Name, s.Summary))
+		names = append(names, s.Name)
+		summaries = append(summaries, fmt.Sprintf("  %-8s %s", s.Name, s.Summary))
 	}
 	cmd := &cobra.Command{
 		Use:   "sandbox",
@@ -67,8 +68,10 @@ func newSandbox(g *globals) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&dir, "dir", "", "the `directory` for event.json, kubeconfig and env.json (default a temporary one)")
-	cmd.Flags().StringVar(&listen, "listen", "", "for sam local invoke, an `address` of this machine to serve on as well, such as Docker's 172.17.0.1; whoever reaches it can use the sandbox")
-	cmd.Flags().StringVar(&hostname, "hostname", "", "for sam local invoke, the `name` by which a container knows this machine, such as host.docker.internal (default the address)")
+	cmd.Flags().StringVar(&listen, "listen", "",
+		"for sam local invoke, an `address` of this machine to serve on as well, such as Docker's 172.17.0.1; whoever reaches it can use the sandbox")
+	cmd.Flags().StringVar(&hostname, "hostname", "",
+		"for sam local invoke, the `name` by which a container knows this machine, such as host.docker.internal (default the address)")
 	cmd.Flags().Func("scenario", "the `name` of what to rehearse (default "+demo.Manual.Name+")", func(value string) (err error) {
 		scenario, err = demo.FindScenario(value)
 		return err
@@ -97,7 +100,8 @@ func serveSandbox(cmd *cobra.Command, g *globals, scenario demo.Scenario, dir st
 		if err != nil {
 			return err
 		}
-		s.SAMEndpoint, s.SAMEnvVars = endpoint, filepath.Join(dir, "sam-env.json")
+		s.SAMEndpoint = endpoint
+		s.SAMEnvVars = filepath.Join(dir, "sam-env.json")
 		files[s.SAMEnvVars] = envFile
 	}
 	for path, data := range files {

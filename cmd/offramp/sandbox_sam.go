@@ -32,15 +32,18 @@ func parseContainerAccess(listen, hostname string) (containerAccess, error) {
 		return containerAccess{}, nil
 	}
 	address, err := netip.ParseAddr(cmp.Or(listen, "127.0.0.1"))
-	address, hostname = address.Unmap(), strings.ToLower(hostname)
+	address = address.Unmap()
+	hostname = strings.ToLower(hostname)
 	_, notAnAddress := netip.ParseAddr(hostname)
 	switch {
 	case err != nil || address.Zone() != "" || address.IsMulticast():
 		return containerAccess{}, fmt.Errorf("--listen %q is not an IP address of this machine with no port, such as 172.17.0.1", listen)
 	case address.IsUnspecified():
-		return containerAccess{}, fmt.Errorf("--listen %s would open the sandbox to every network: give the one address that containers reach, such as 172.17.0.1", listen)
+		return containerAccess{}, fmt.Errorf("--listen %s would open the sandbox to every network: "+
+			"give the one address that containers reach, such as 172.17.0.1", listen)
 	case hostname == "" && address.IsLoopback():
-		return containerAccess{}, fmt.Errorf("--listen %s is loopback, and a container has its own: give the address of Docker's bridge, or with Docker Desktop give --hostname host.docker.internal", listen)
+		return containerAccess{}, fmt.Errorf("--listen %s is loopback, and a container has its own: "+
+			"give the address of Docker's bridge, or with Docker Desktop give --hostname host.docker.internal", listen)
 	case hostname == "localhost":
 		return containerAccess{}, fmt.Errorf("--hostname %s is the container itself: give a name such as host.docker.internal", hostname)
 	case hostname != "" && (notAnAddress == nil || validation.IsDNS1123Subdomain(hostname) != nil):
@@ -78,7 +81,8 @@ func (c containerAccess) introduce(w io.Writer, s served) {
 	}
 	fmt.Fprintf(w, "Or in a container, which reaches the sandbox at %s. In offramp's checkout:\n\n", s.SAMEndpoint)
 	fmt.Fprintf(w, "  FUNCTION_ARCH=%s sam build --build-dir %s\n", arch, localBuildDir)
-	fmt.Fprintf(w, "  %s \\\n    sam local invoke %s --template %s/template.yaml --parameter-overrides Architecture=%s \\\n", demo.Credentials, config.Function, localBuildDir, arch)
+	fmt.Fprintf(w, "  %s \\\n    sam local invoke %s --template %s/template.yaml --parameter-overrides Architecture=%s \\\n",
+		demo.Credentials, config.Function, localBuildDir, arch)
 	fmt.Fprintf(w, "    --region %s%s --env-vars %s --event %s\n\n", cloud.Region, addHost, shellWord(s.SAMEnvVars), shellWord(s.Event))
 	if c.address.IsLoopback() {
 		fmt.Fprint(w, "Docker Desktop forwards that name to this machine's loopback. Docker Engine on Linux doesn't, and needs --listen.\n\n")

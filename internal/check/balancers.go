@@ -29,7 +29,7 @@ func (c *checker) balancers(ctx context.Context) []Finding {
 // vpcs returns the VPC of each of the cluster's instances.
 func (c *checker) vpcs() map[string]string {
 	vpcs := map[string]string{}
-	instances, _ := c.instances() // the look at instances tells of this error
+	instances, _ := c.instances() // the check of the instances reports this error
 	for _, i := range instances {
 		vpcs[i.ID] = i.VPC
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/kube"
 )
 
-// withoutBIRD says so if there is nothing to purge. If the pods can't be read, the look at the cluster tells why.
+// withoutBIRD says so if there is nothing to purge. If the pods can't be read, the check of the cluster says why.
 func (c *checker) withoutBIRD(ctx context.Context) []Finding {
 	birds, err := briefly(ctx, func(ctx context.Context) ([]struct{}, error) {
 		client, err := c.Cluster.Client(ctx)
@@ -28,7 +28,8 @@ func (c *checker) withoutBIRD(ctx context.Context) []Finding {
 	if err != nil || len(birds) > 0 {
 		return nil
 	}
-	return one(OK, "no node runs Calico's BIRD, so there are no routes to purge: RoutePurge=false drops the purge, and the role's permission to use SSM for it", "")
+	return one(OK,
+		"no node runs Calico's BIRD, so there are no routes to purge: RoutePurge=false drops the purge, and the role's permission to use SSM for it", "")
 }
 
 // runsBIRD reads a container of calico-node. Calico's manifests take the backend from a ConfigMap, so there only the readiness probe tells.

@@ -30,7 +30,8 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 	}
 	err = c.store.CheckOwner(ctx)
 	if foreign, ok := errors.AsType[*store.ForeignError](err); ok {
-		return one(Failed, fmt.Sprintf("the bucket %s belongs to the cluster %q, so departures of %q wait until their hooks time out", bucket, foreign.Owner, foreign.Cluster),
+		return one(Failed, fmt.Sprintf("the bucket %s belongs to the cluster %q, so departures of %q wait until their hooks time out",
+			bucket, foreign.Owner, foreign.Cluster),
 			"Give each cluster a bucket of its own. If the other no longer uses this one, delete its "+store.OwnerKey+".")
 	} else if err != nil {
 		return c.failure(err)
@@ -42,7 +43,7 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 		// writes means that the call must be refused for its condition.
 		writes bool
 	}
-	// No record is named so. It comes first, so that a store that ignores conditions is found out before the lease is tried.
+	// No record has this key. It is tried first, so that a store which ignores If-Match does not overwrite the lease.
 	const record, lease, binary = "active/check", "lease.json", "route-purge/check"
 	probes := []probe{
 		{record, c.get, false}, {record, c.put, true}, {record, c.delete, false},
@@ -55,7 +56,8 @@ func (c *checker) bucket(ctx context.Context) []Finding {
 	for _, p := range probes {
 		switch err := p.try(ctx, p.key); {
 		case err == nil && p.writes:
-			return one(Failed, bucket+" ignores If-Match, and has taken an empty "+p.key, "Delete that object, and set STATE_BUCKET to a bucket of S3 itself.")
+			return one(Failed, bucket+" ignores If-Match, and has taken an empty "+p.key,
+				"Delete that object, and set STATE_BUCKET to a bucket of S3 itself.")
 		case err != nil && !awserr.Is(err, "NoSuchKey", "PreconditionFailed", "ConditionalRequestConflict"):
 			findings := c.failure(err)
 			findings[0].Detail = "s3://" + bucket + "/" + p.key + ": " + findings[0].Detail
@@ -75,7 +77,9 @@ func (c *checker) get(ctx context.Context, key string) error {
 }
 
 func (c *checker) put(ctx context.Context, key string) error {
-	_, err := c.Purge.S3.PutObject(ctx, &s3.PutObjectInput{Bucket: &c.settings.StateBucket, Key: &key, Body: strings.NewReader(""), IfMatch: new(noETag)})
+	_, err := c.Purge.S3.PutObject(ctx, &s3.PutObjectInput{
+		Bucket: &c.settings.StateBucket, Key: &key, Body: strings.NewReader(""), IfMatch: new(noETag),
+	})
 	return err
 }
 

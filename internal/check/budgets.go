@@ -11,7 +11,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 )
 
-// budgets finds those that refuse every eviction: always, or for want of healthy pods.
+// budgets finds the PodDisruptionBudgets that refuse every eviction: always, or for want of healthy pods.
 func (c *checker) budgets(ctx context.Context) (findings []Finding, err error) {
 	client, err := c.Cluster.Client(ctx)
 	if err != nil {

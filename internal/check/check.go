@@ -1,5 +1,4 @@
-// Package check looks, from inside the function and without changing anything,
-// for whatever would go wrong in the first scale-in.
+// Package check finds what would go wrong in the first scale-in. It runs inside the function, and changes nothing.
 package check
 
 import (
@@ -17,13 +16,13 @@ import (
 )
 
 const (
-	// patience bounds a call with its retries. A subnet with no way out drops packets, and only time tells.
+	// patience bounds a call with its retries. A subnet with no route to AWS drops packets, so a call there only times out.
 	patience = 10 * time.Second
-	// atOnce bounds the calls of one look, which share the account's rate limits with real departures.
+	// atOnce bounds the concurrent calls of one check, which share the account's rate limits with real departures.
 	atOnce = 4
 )
 
-// Status is how a look ended.
+// Status is how a check ended.
 type Status string
 
 // The statuses. Only Failed means that departures will not work.
@@ -34,7 +33,7 @@ const (
 	Failed   Status = "failed"
 )
 
-// Finding is the result of one look.
+// Finding is the result of one check.
 type Finding struct {
 	Check  string `json:"check"`
 	Status Status `json:"status"`
@@ -48,12 +47,12 @@ type checker struct {
 	store    *store.Store
 	settings config.Settings
 	region   string
-	// groups and instances are read once, for all the looks that need them.
+	// groups and instances are read once, for all the checks that need them.
 	groups    func() ([]hook.Group, error)
 	instances func() ([]instance.Instance, error)
 }
 
-// Run takes every look at once, and returns the findings in a fixed order.
+// Run runs every check at once, and returns the findings in a fixed order.
 func Run(ctx context.Context, settings config.Settings, clients clients.Clients, bucket *store.Store, region string) []Finding {
 	c := &checker{Clients: clients, store: bucket, settings: settings, region: region}
 	c.groups = begin(func() ([]hook.Group, error) {
@@ -62,19 +61,19 @@ func Run(ctx context.Context, settings config.Settings, clients clients.Clients,
 	})
 	c.instances = begin(func() ([]instance.Instance, error) { return c.describeInstances(ctx) })
 
-	type look struct {
+	type namedCheck struct {
 		name string
-		take func(context.Context) []Finding
+		run  func(context.Context) []Finding
 	}
-	looks := []look{
-		{"mode", c.mode}, {"hooks", c.hooks}, {"instances", c.ec2}, {"cluster", c.cluster}, {"nodes", c.nodes}, {"machines", c.machines},
-		{"balancers", c.balancers}, {"bucket", c.bucket}, {"purge", c.purge}, {"webhook", c.webhook}, {"bus", c.bus},
-		{"notifications", c.notifications},
+	checks := []namedCheck{
+		{"mode", c.mode}, {"hooks", c.hooks}, {"instances", c.ec2}, {"cluster", c.cluster}, {"nodes", c.nodes},
+		{"machines", c.machines}, {"balancers", c.balancers}, {"bucket", c.bucket}, {"purge", c.purge},
+		{"webhook", c.webhook}, {"bus", c.bus}, {"notifications", c.notifications},
 	}
-	return each(looks, len(looks), func(l look) []Finding {
-		findings := l.take(ctx)
+	return each(checks, len(checks), func(check namedCheck) []Finding {
+		findings := check.run(ctx)
 		for i := range findings {
-			findings[i].Check = l.name
+			findings[i].Check = check.name
 		}
 		return findings
 	})
@@ -87,18 +86,18 @@ func (c *checker) mode(context.Context) []Finding {
 	return one(Warning, "MODE is "+string(c.settings.Mode)+", so nothing is drained", "Set MODE to act when the trial is over.")
 }
 
-// each looks at up to limit items at once. A finding that several share is told once.
-func each[T any](items []T, limit int, look func(T) []Finding) (findings []Finding) {
+// each checks up to limit items at once. A finding that several share is returned once.
+func each[T any](items []T, limit int, check func(T) []Finding) (findings []Finding) {
 	results := make([][]Finding, len(items))
-	var looks errgroup.Group
-	looks.SetLimit(limit)
+	var running errgroup.Group
+	running.SetLimit(limit)
 	for i, item := range items {
-		looks.Go(func() error {
-			results[i] = look(item)
+		running.Go(func() error {
+			results[i] = check(item)
 			return nil
 		})
 	}
-	_ = looks.Wait() // errors are findings
+	_ = running.Wait() // errors are findings
 	for _, f := range slices.Concat(results...) {
 		if !slices.Contains(findings, f) {
 			findings = append(findings, f)
@@ -132,7 +131,7 @@ func one(status Status, detail, fix string) []Finding {
 	return []Finding{{Status: status, Detail: detail, Fix: fix}}
 }
 
-// orOK says what is well, if nothing was found.
+// orOK returns the findings, or an OK with that detail if there are none.
 func orOK(findings []Finding, detail string) []Finding {
 	if len(findings) > 0 {
 		return findings

@@ -13,7 +13,7 @@ import (
 	"github.com/offramp/offramp/internal/awserr"
 )
 
-// canary is the fix for a right that no call can test without effect.
+// canary is the fix for a permission that no call can test without effect.
 const canary = "Replace one instance to see it work: offramp roll NODE"
 
 // failure turns the error of a call to AWS into a finding whose fix fits the cause.
@@ -22,7 +22,7 @@ func (c *checker) failure(err error) []Finding {
 	if !ok {
 		return one(Failed, err.Error(), "Run the check again.")
 	}
-	// For the services that we call, but for EventBridge, this is both IAM's prefix and the VPC endpoint's name.
+	// This derives IAM's prefix for the service, which is also the name of its VPC endpoint.
 	service := strings.ToLower(strings.ReplaceAll(strings.TrimSuffix(op.ServiceID, " v2"), " ", ""))
 	service = strings.Replace(service, "eventbridge", "events", 1)
 	action := service + ":" + strings.Replace(op.OperationName, "ListObjectsV2", "ListBucket", 1)
@@ -32,9 +32,11 @@ func (c *checker) failure(err error) []Finding {
 		if service == "s3" {
 			parameter = "BucketKmsKeyArn"
 		}
-		return one(Failed, err.Error(), "Give the ARN of the KMS key as the stack's parameter "+parameter+". If it is given, the key's policy must allow the function's role, or leave that to IAM.")
+		return one(Failed, err.Error(),
+			"Give the ARN of the KMS key as the stack's parameter "+parameter+". If it is given, the key's policy must allow the function's role, or leave that to IAM.")
 	case awserr.Denied(err):
-		return one(Failed, err.Error(), "Allow "+action+" to the function's role, as template.yaml does. If it is allowed, look for a permissions boundary, an SCP or a resource's policy that denies it.")
+		return one(Failed, err.Error(),
+			"Allow "+action+" to the function's role, as template.yaml does. If it is allowed, look for a permissions boundary, an SCP or a resource's policy that denies it.")
 	case unreachable(err):
 		return one(Failed, fmt.Sprintf("%s is unreachable: %v", op.ServiceID, op.Err),
 			fmt.Sprintf("Give the function's subnets a NAT gateway or the VPC endpoint com.amazonaws.%s.%s, and let its security groups out on port 443.", c.region, service))

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// noID has the form of an action's token or a command's id, and is nobody's.
+	// noID has the form of an action's token or a command's id, and belongs to none.
 	noID = "00000000-0000-4000-8000-000000000000"
 	// eksHook is on every managed node group.
 	eksHook = "Terminate-LC-Hook"
@@ -30,7 +30,8 @@ func (c *checker) hooks(ctx context.Context) []Finding {
 			"Correct CLUSTER_NAME, or tag the groups with kubernetes.io/cluster/"+cluster+".")
 	}
 	return each(groups, atOnce, func(g hook.Group) []Finding {
-		findings := orOK(append(c.hooksOf(ctx, g), c.hookRights(ctx, g.Name)...), g.Name+" has the hook, and the role may keep it alive and complete it")
+		findings := append(c.hooksOf(ctx, g), c.hookRights(ctx, g.Name)...)
+		findings = orOK(findings, g.Name+" has the hook, and the role may keep it alive and complete it")
 		return append(findings, c.launchHookOf(ctx, g)...)
 	})
 }
@@ -49,7 +50,8 @@ func (c *checker) hooksOf(ctx context.Context, g hook.Group) (findings []Finding
 	case !hooked:
 		findings = one(Failed, fmt.Sprintf("%s has no hook %s, so its instances go undrained", group, c.Hooks.Name), enroll)
 	case policy.OnFailure == config.Abandon && !g.Retains:
-		findings = one(Failed, group+" is to be abandoned on failure, but terminates an abandoned instance, so its blocked pods are deleted as under continue",
+		findings = one(Failed,
+			group+" is to be abandoned on failure, but terminates an abandoned instance, so its blocked pods are deleted as under continue",
 			"Use continue for it, or "+hook.RetainFix+".")
 	}
 	warn := func(detail, fix string) { findings = append(findings, one(Warning, group+": "+detail, fix)...) }
@@ -62,7 +64,7 @@ func (c *checker) hooksOf(ctx context.Context, g hook.Group) (findings []Finding
 		switch h.Name {
 		case c.Hooks.Name:
 			if h.Heartbeat < hook.SafeTimeout {
-				warn(fmt.Sprintf("the hook's timeout is %.0f s, and it takes %.0f s to outlast a crash of the function", h.Heartbeat.Seconds(), hook.SafeTimeout.Seconds()), enroll)
+				warn("the hook's "+tooShort(h.Heartbeat), enroll)
 			}
 			if !strings.EqualFold(h.DefaultResult, string(policy.OnFailure)) {
 				source := sourceOf(policy.OnFailure, c.settings.OnFailure, "ON_FAILURE", config.OnFailureTag)
@@ -70,17 +72,24 @@ func (c *checker) hooksOf(ctx context.Context, g hook.Group) (findings []Finding
 			}
 			if h.Global > 0 && policy.DrainTimeout > h.Global {
 				source := sourceOf(policy.DrainTimeout, c.settings.DrainTimeout, "DRAIN_TIMEOUT", config.DrainTimeoutTag)
-				warn(fmt.Sprintf("%s is %s, but the hook allows only %s", source, policy.DrainTimeout, h.Global), longerHook(enroll, policy.DrainTimeout))
+				warn(fmt.Sprintf("%s is %s, but the hook allows only %s", source, policy.DrainTimeout, h.Global),
+					longerHook(enroll, policy.DrainTimeout))
 			}
 		case eksHook:
 			warn("EKS drains this managed group too, and does not wait for the balancers",
 				"Leave "+eksHook+", which is EKS's. Where pods must outlast the balancers' drain, give them a preStop delay or use a self-managed group.")
 		default:
 			warn("the terminate hook "+h.Name+" may be another drainer's, which would evict pods out of order",
-				fmt.Sprintf("If it is, stop that drainer, and run: aws autoscaling delete-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s", quoted(group), quoted(h.Name)))
+				fmt.Sprintf("If it is, stop that drainer, and run: aws autoscaling delete-lifecycle-hook --auto-scaling-group-name %s --lifecycle-hook-name %s",
+					quoted(group), quoted(h.Name)))
 		}
 	}
 	return findings
+}
+
+func tooShort(heartbeat time.Duration) string {
+	return fmt.Sprintf("timeout is %.0f s, and it takes %.0f s to outlast a crash of the function",
+		heartbeat.Seconds(), hook.SafeTimeout.Seconds())
 }
 
 // sourceOf names what has given a group its value: the function's setting, or the group's own tag.
@@ -97,7 +106,7 @@ func longerHook(enroll string, timeout time.Duration) string {
 	return fmt.Sprintf("%s --heartbeat-timeout %.0fs", enroll, heartbeat.Seconds())
 }
 
-// hookRights acts on an action that does not exist. To be told so is to have got past IAM.
+// hookRights acts on an action that does not exist. If Auto Scaling answers that there is none, IAM has allowed the call.
 func (c *checker) hookRights(ctx context.Context, group string) (findings []Finding) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

@@ -20,7 +20,7 @@ const noInstance = "i-00000000000000000"
 // describeInstances returns the groups' instances that are in service.
 func (c *checker) describeInstances(ctx context.Context) ([]instance.Instance, error) {
 	ids := []string{noInstance}
-	groups, _ := c.groups() // the look at hooks tells of this error
+	groups, _ := c.groups() // the check of the hooks reports this error
 	for _, g := range groups {
 		for _, id := range slices.Sorted(maps.Keys(g.States)) {
 			if g.States[id] == "InService" {
@@ -30,7 +30,8 @@ func (c *checker) describeInstances(ctx context.Context) ([]instance.Instance, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	directory, all := instance.NewDirectory(ctx, c.EC2, c.settings.ClusterName), make([]instance.Instance, len(ids))
+	directory := instance.NewDirectory(ctx, c.EC2, c.settings.ClusterName)
+	all := make([]instance.Instance, len(ids))
 	var gets errgroup.Group
 	for i, id := range ids {
 		gets.Go(func() (err error) {
@@ -62,21 +63,23 @@ func (c *checker) purge(ctx context.Context) []Finding {
 	}
 	var findings []Finding
 	ids := []string{noInstance}
-	instances, _ := c.instances() // the look at instances tells of this error
+	instances, _ := c.instances() // the check of the instances reports this error
 	for _, i := range instances {
 		if i.Windows {
 			continue
 		}
 		ids = append(ids, i.ID)
 		if why := c.Purge.Unavailable(i.Arch); why != "" {
-			findings = append(findings, one(Failed, why, "Deploy the released package with a STATE_BUCKET, or install route-purge on the nodes and set ROUTE_PURGE_PATH.")...)
+			findings = append(findings, one(Failed, why,
+				"Deploy the released package with a STATE_BUCKET, or install route-purge on the nodes and set ROUTE_PURGE_PATH.")...)
 		}
 	}
 	offline, err := briefly(ctx, func(ctx context.Context) ([]string, error) { return c.Purge.Offline(ctx, ids) })
 	if err != nil {
 		return append(findings, c.failure(err)...)
 	}
-	if offline = slices.DeleteFunc(offline, func(id string) bool { return id == noInstance }); len(offline) > 0 {
+	offline = slices.DeleteFunc(offline, func(id string) bool { return id == noInstance })
+	if len(offline) > 0 {
 		findings = append(findings, one(Warning, "routes will not be purged where the SSM agent is not online: "+report.List(offline),
 			"Start the SSM agent there, allow the nodes' role AmazonSSMManagedInstanceCore or its equal, and let them reach the ssm and ssmmessages endpoints.")...)
 	}

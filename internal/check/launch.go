@@ -25,7 +25,7 @@ func (c *checker) launchHookOf(ctx context.Context, g hook.Group) (findings []Fi
 	}
 	warn := func(detail, fix string) { findings = append(findings, one(Warning, g.Name+": "+detail, fix)...) }
 	if h.Heartbeat < hook.SafeTimeout {
-		warn(fmt.Sprintf("the launch hook's timeout is %.0f s, and it takes %.0f s to outlast a crash of the function", h.Heartbeat.Seconds(), hook.SafeTimeout.Seconds()), enroll)
+		warn("the launch hook's "+tooShort(h.Heartbeat), enroll)
 	}
 	if h.DefaultResult != string(report.Continue) {
 		warn("the launch hook's default result is "+h.DefaultResult+", so the group can't scale out while the function is not working", enroll)

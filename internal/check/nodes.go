@@ -11,7 +11,7 @@ import (
 
 // nodes compares the cluster's instances with its Nodes, by the same search that a departure makes.
 func (c *checker) nodes(ctx context.Context) (findings []Finding) {
-	instances, _ := c.instances() // the look at instances tells of this error
+	instances, _ := c.instances() // the check of the instances reports this error
 	if len(instances) == 0 {
 		return nil
 	}
@@ -53,5 +53,6 @@ func (c *checker) nodes(ctx context.Context) (findings []Finding) {
 }
 
 func notCompared(err error) []Finding {
-	return one(Untested, "the instances could not be compared with the Nodes: "+err.Error(), "Mend the other findings, and run the check again.")
+	return one(Untested, "the instances could not be compared with the Nodes: "+err.Error(),
+		"Mend the other findings, and run the check again.")
 }

@@ -30,7 +30,8 @@ func (c *checker) webhook(ctx context.Context) []Finding {
 	case errors.As(err, new(*smithy.OperationError)):
 		return c.failure(err)
 	case errors.Is(err, notify.ErrUnreachable):
-		return one(Failed, err.Error(), "Correct the URL in the secret, or give the function's subnets a route to it, such as a NAT gateway, and let its security groups out.")
+		return one(Failed, err.Error(),
+			"Correct the URL in the secret, or give the function's subnets a route to it, such as a NAT gateway, and let its security groups out.")
 	case errors.Is(err, notify.ErrSlackNeedsItsFormat):
 		return one(Failed, err.Error(), "Set WEBHOOK_FORMAT to slack.")
 	case err != nil:
@@ -41,7 +42,8 @@ func (c *checker) webhook(ctx context.Context) []Finding {
 		detail += ", and its host takes a connection"
 	}
 	return append(one(OK, detail, ""),
-		one(Untested, "whether the webhook accepts a message can't be tried without sending one", "Set WEBHOOK_EVENTS to all, and replace one instance: offramp roll NODE")...)
+		one(Untested, "whether the webhook accepts a message can't be tried without sending one",
+			"Set WEBHOOK_EVENTS to all, and replace one instance: offramp roll NODE")...)
 }
 
 func (c *checker) bus(ctx context.Context) []Finding {
@@ -58,5 +60,6 @@ func (c *checker) bus(ctx context.Context) []Finding {
 	}
 	bus := c.settings.EventBus
 	return append(one(OK, "the role may put events on the bus "+bus, ""),
-		one(Untested, "EventBridge takes events for a bus that does not exist, and drops them", "Run: aws events describe-event-bus --name "+quoted(bus))...)
+		one(Untested, "EventBridge takes events for a bus that does not exist, and drops them",
+			"Run: aws events describe-event-bus --name "+quoted(bus))...)
 }

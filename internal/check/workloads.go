@@ -8,7 +8,7 @@ import (
 	"github.com/offramp/offramp/internal/hook"
 )
 
-// mostShortfalls is how many are told one by one.
+// mostShortfalls is how many are reported one by one.
 const mostShortfalls = 20
 
 // workloads finds the pods that ask for more than a drain would give them, and the workloads that it can't protect.
@@ -19,7 +19,7 @@ func (c *checker) workloads(ctx context.Context) (findings []Finding, err error)
 	}
 	groups, err := c.groups()
 	if err != nil {
-		return nil, nil //nolint:nilerr // the look at the hooks reports it
+		return nil, nil //nolint:nilerr // the check of the hooks reports it
 	}
 	limits := map[string]drain.Limits{}
 	for _, g := range groups {
@@ -28,7 +28,7 @@ func (c *checker) workloads(ctx context.Context) (findings []Finding, err error)
 			findings = append(findings, one(Warning, g.Name+": "+err.Error(), "Correct the tag, or remove it.")...)
 		}
 		own := drain.Limits{Timeout: settings.DrainTimeout}
-		// The look at the hooks reports one that can't be read.
+		// The check of the hooks reports one that can't be read.
 		if h, _ := briefly(ctx, func(ctx context.Context) (*hook.Hook, error) { return c.Hooks.Hook(ctx, g.Name) }); h != nil {
 			own.Hook = h.Global
 		}

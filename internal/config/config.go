@@ -13,7 +13,7 @@ import (
 	"github.com/caarlos0/env/v11"
 )
 
-// Order says whether the balancers' wait overlaps the drain.
+// Order says whether load balancers drain connections while the pods move.
 type Order string
 
 // The values of ORDER.
@@ -31,7 +31,7 @@ const (
 	Abandon  OnFailure = "abandon"
 )
 
-// Mode says whether the function acts, or only tells what it would do.
+// Mode says whether the function acts, or only reports what it would do.
 type Mode string
 
 // The values of MODE.
@@ -78,7 +78,7 @@ const (
 	ReplaceNode  OnNotice = "replace"
 )
 
-// Karpenter says who sees to a node that Karpenter manages.
+// Karpenter says who drains a node that Karpenter manages.
 type Karpenter string
 
 // The values of KARPENTER.
@@ -215,7 +215,8 @@ func (s Settings) validate() error {
 	check("PRE_TERMINATE_DOCUMENT", s.PreTerminateDocument, `^([\w.:/-]{3,128})?$`, "an SSM document's name")
 	check("LAUNCH_HOOK_NAME", s.LaunchHookName, `^[\w/-]{0,255}$`, "a hook's name: letters, digits and _/-")
 	check("EVENT_BUS", s.EventBus, `^[\w.:/-]{0,512}$`, "an event bus's name or ARN")
-	if !regexp.MustCompile(`^(arn:[\w:/+=.@-]+|[\w/+=.@-]*)$`).MatchString(s.WebhookSecret) { // it may be the URL itself, which must not be logged
+	// The error leaves the value out, since it may be the webhook's URL, which is a secret.
+	if !regexp.MustCompile(`^(arn:[\w:/+=.@-]+|[\w/+=.@-]*)$`).MatchString(s.WebhookSecret) {
 		errs = append(errs, errors.New("WEBHOOK_SECRET is not a secret's name or ARN: put the URL in Secrets Manager, and name that secret"))
 	}
 	if s.LaunchHookName == s.HookName {

@@ -39,7 +39,8 @@ func CheckSAMLocal(environ []string) error {
 			"Give --env-vars a file that sets each under %q, like events/env.json or the one that `offramp sandbox` writes", strings.Join(unset, ", "), Function))
 	}
 	if paths := strings.TrimSpace(values["KUBECONFIG"]); paths != "" && !slices.ContainsFunc(filepath.SplitList(paths), exists) {
-		errs = append(errs, fmt.Errorf("KUBECONFIG is %q, but the container has no such file: sam local invoke passes on the KUBECONFIG of your shell unless the env file sets it. "+
+		errs = append(errs, fmt.Errorf("KUBECONFIG is %q, but the container has no such file: "+
+			"sam local invoke passes on the KUBECONFIG of your shell unless the env file sets it. "+
 			`Set it there to "", or to function.kubeconfig if sam build has packed that file`, paths))
 	}
 	return errors.Join(errs...)

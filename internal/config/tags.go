@@ -13,11 +13,12 @@ const (
 	MaxDrainsTag    = "offramp/max-drains"
 )
 
-// Overrides picks those tags out of a group's.
+// Overrides returns those of a group's tags that override a setting.
 func Overrides(tags map[string]string) map[string]string {
 	found := map[string]string{}
 	for key, value := range tags {
-		if key = strings.ToLower(strings.TrimSpace(key)); key == DrainTimeoutTag || key == OnFailureTag || key == MaxDrainsTag {
+		key = strings.ToLower(strings.TrimSpace(key))
+		if key == DrainTimeoutTag || key == OnFailureTag || key == MaxDrainsTag {
 			found[key] = value
 		}
 	}

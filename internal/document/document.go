@@ -18,7 +18,10 @@ import (
 )
 
 // SSM has no watch. A document may take a second or an hour, so polls start fast and slow down.
-const firstPoll, longestPoll = 500 * time.Millisecond, 10 * time.Second
+const (
+	firstPoll   = 500 * time.Millisecond
+	longestPoll = 10 * time.Second
+)
 
 // settleTime is how long a command that may have been sent gets to show up in SSM's lists, which lag.
 const settleTime = 5 * time.Second
@@ -57,8 +60,9 @@ func Run(ctx context.Context, api API, job Job) report.Outcome {
 	streak := retry.Streak{Log: job.Log, What: "reading the document's result"}
 	defer streak.End()
 	last := report.TimedOut.Because(name + " has not begun to run")
+	query := &ssm.ListCommandInvocationsInput{CommandId: &id, InstanceId: &job.Instance, Details: true}
 	for pause := firstPoll; retry.Sleep(ctx, pause); pause = min(pause*3/2, longestPoll) {
-		out, err := api.ListCommandInvocations(ctx, &ssm.ListCommandInvocationsInput{CommandId: &id, InstanceId: &job.Instance, Details: true})
+		out, err := api.ListCommandInvocations(ctx, query)
 		switch {
 		case awserr.Denied(err):
 			return report.Failed.Because("the result of " + name + " can't be read: " + err.Error())
@@ -66,19 +70,20 @@ func Run(ctx context.Context, api API, job Job) report.Outcome {
 			last = report.Failed.Because("the result of " + name + " can't be read: " + err.Error())
 			streak.Fail(err)
 		case err == nil && len(out.CommandInvocations) > 0:
-			var final bool
-			if last, final = judge(name, out.CommandInvocations[0]); final {
-				return last
+			outcome, final := judge(name, out.CommandInvocations[0])
+			if final {
+				return outcome
 			}
+			last = outcome
 		}
 	}
 	return last
 }
 
 func (job Job) sendOnce(ctx context.Context, api API) (id string, err error) {
-	inDoubt := job.Resumed
+	maybeSent := job.Resumed
 	err = retry.Do(ctx, job.Log, "sending the document", func(ctx context.Context) (err error) {
-		if inDoubt && retry.Sleep(ctx, settleTime) {
+		if maybeSent && retry.Sleep(ctx, settleTime) {
 			id, err = job.find(ctx, api)
 		}
 		if id == "" && err == nil {
@@ -86,7 +91,7 @@ func (job Job) sendOnce(ctx context.Context, api API) (id string, err error) {
 		}
 		if id == "" && err == nil {
 			id, err = job.send(ctx, api)
-			inDoubt = inDoubt || !awserr.Refused(err)
+			maybeSent = maybeSent || !awserr.Refused(err)
 		}
 		if awserr.Refused(err) && !awserr.Throttled(err) {
 			return retry.Final(err)
@@ -99,12 +104,13 @@ func (job Job) sendOnce(ctx context.Context, api API) (id string, err error) {
 func (job Job) send(ctx context.Context, api API) (id string, err error) {
 	out, err := api.SendCommand(ctx, &ssm.SendCommandInput{
 		DocumentName: &job.Document, InstanceIds: []string{job.Instance}, Comment: &job.Comment,
-		// The least that SSM takes. A command must not lie in wait for an instance that comes back.
+		// This is the least that SSM takes. A command must not stay queued and then run on an instance that is back in service.
 		TimeoutSeconds: aws.Int32(30),
 	}, func(o *ssm.Options) { o.Retryer = aws.NopRetryer{} })
 	if awserr.Is(err, "InvalidInstanceId") {
 		return "", fmt.Errorf("the instance's SSM agent is offline, or has not registered: %w", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	return aws.ToString(out.Command.CommandId), nil
@@ -129,7 +135,8 @@ func (job Job) find(ctx context.Context, api API) (id string, err error) {
 	return "", nil
 }
 
-// judge returns the outcome, were the wait to end now, and whether the command has ended. It leaves out what the document printed, which may be secret.
+// judge returns the outcome that the job has if the wait ends now, and whether the command has ended.
+// It leaves out what the document printed, which may be secret.
 func judge(name string, invocation ssmtypes.CommandInvocation) (outcome report.Outcome, final bool) {
 	details := cmp.Or(aws.ToString(invocation.StatusDetails), string(invocation.Status))
 	switch invocation.Status {

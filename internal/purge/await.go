@@ -35,7 +35,8 @@ func (p *Purger) await(ctx context.Context, log *slog.Logger, instance, id strin
 		switch {
 		case errors.As(err, new(*types.InvocationDoesNotExist)), err != nil && ctx.Err() != nil:
 		case err != nil:
-			if last = report.Failed.Because("reading the command's result: " + err.Error()); refused(err) {
+			last = report.Failed.Because("reading the command's result: " + err.Error())
+			if refused(err) {
 				return last, command
 			}
 			streak.Fail(err)
@@ -43,16 +44,17 @@ func (p *Purger) await(ctx context.Context, log *slog.Logger, instance, id strin
 			if s, err := summary.Parse(aws.ToString(out.StandardOutputContent)); err == nil {
 				command.Summary = &s
 			}
-			var final bool
-			if last, final = judge(out, command.Summary); final {
-				return last, command
+			outcome, final := judge(out, command.Summary)
+			if final {
+				return outcome, command
 			}
+			last = outcome
 		}
 	}
 	return last, command
 }
 
-// judge returns the step's outcome, were the wait to end now, and whether the command has ended.
+// judge returns the outcome that the step has if the wait ends now, and whether the command has ended.
 func judge(out *ssm.GetCommandInvocationOutput, s *summary.Summary) (outcome report.Outcome, final bool) {
 	details := cmp.Or(aws.ToString(out.StatusDetails), string(out.Status))
 	switch out.Status {

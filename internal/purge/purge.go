@@ -28,8 +28,8 @@ import (
 // perCall is the most instances that SSM takes in one call.
 const perCall = 50
 
-// sendTogether is the interval at which purges that come together are sent.
-const sendTogether = 100 * time.Millisecond
+// batchInterval is how often commands are sent while several jobs are ready, so that they can share one.
+const batchInterval = 100 * time.Millisecond
 
 // API is the part of SSM that the function calls.
 type API interface {
@@ -62,7 +62,7 @@ type Purger struct {
 	Config
 	agents   *batch.Batcher[string, types.PingStatus]
 	commands *batch.Batcher[Target, sent]
-	// uploads gives the digest of an architecture's binary, once that is in the bucket. Only it touches uploaded.
+	// uploads gives the digest of an architecture's binary, once that is in the bucket. Only its goroutine uses uploaded.
 	uploads  *batch.Batcher[string, string]
 	uploaded map[string]string
 	// unsent counts the jobs that are about to send a command.
@@ -119,7 +119,7 @@ func (p *Purger) Run(ctx context.Context, job Job) (report.Outcome, *report.Comm
 	sendingOver := sync.OnceFunc(func() { p.unsent.Add(-1) })
 	defer sendingOver()
 	var status types.PingStatus
-	err := persist(ctx, job.Log, "looking for the SSM agent", func(ctx context.Context) (err error) {
+	err := retryUnlessRefused(ctx, job.Log, "looking for the SSM agent", func(ctx context.Context) (err error) {
 		status, err = p.agents.Get(ctx, job.Instance)
 		return err
 	})
@@ -128,17 +128,8 @@ func (p *Purger) Run(ctx context.Context, job Job) (report.Outcome, *report.Comm
 	}
 	var command sent
 	if err == nil {
-		err = persist(ctx, job.Log, "sending the command", func(ctx context.Context) (err error) {
-			// The upload can take long, so it comes before the confirmation.
-			if _, err = p.uploads.Get(ctx, job.Arch); err == nil {
-				err = job.Confirm(ctx)
-			}
-			if err == nil && p.unsent.Load() > 1 { // wait a moment for the others, to share their command
-				retry.SleepToMultiple(ctx, sendTogether)
-			}
-			if err == nil {
-				command, err = p.commands.Get(ctx, job.Target)
-			}
+		err = retryUnlessRefused(ctx, job.Log, "sending the command", func(ctx context.Context) (err error) {
+			command, err = p.trySend(ctx, job)
 			return cmp.Or(err, command.err)
 		})
 	}
@@ -150,8 +141,23 @@ func (p *Purger) Run(ctx context.Context, job Job) (report.Outcome, *report.Comm
 	return p.await(ctx, job.Log, job.Instance, command.id)
 }
 
-// persist retries through outages and throttling, but not after a refusal.
-func persist(ctx context.Context, log *slog.Logger, what string, try func(context.Context) error) error {
+// trySend makes one try at sending the job's command, together with those of other jobs that are ready.
+func (p *Purger) trySend(ctx context.Context, job Job) (sent, error) {
+	// The upload can take long, so it comes before the confirmation.
+	if _, err := p.uploads.Get(ctx, job.Arch); err != nil {
+		return sent{}, err
+	}
+	if err := job.Confirm(ctx); err != nil {
+		return sent{}, err
+	}
+	if p.unsent.Load() > 1 {
+		retry.SleepToMultiple(ctx, batchInterval)
+	}
+	return p.commands.Get(ctx, job.Target)
+}
+
+// retryUnlessRefused retries through outages and throttling, but not after a refusal.
+func retryUnlessRefused(ctx context.Context, log *slog.Logger, what string, try func(context.Context) error) error {
 	return retry.Do(ctx, log, what, func(ctx context.Context) error {
 		err := try(ctx)
 		if refused(err) {
@@ -195,12 +201,15 @@ func (p *Purger) sendAll(ctx context.Context, targets []Target) (map[Target]sent
 		alike[kind] = append(alike[kind], t.Instance)
 	}
 	results := map[Target]sent{}
-	for t, instances := range alike {
-		together := p.send(ctx, t, instances)
-		for _, t.Instance = range instances {
-			results[t] = together
+	for kind, instances := range alike {
+		together := p.send(ctx, kind, instances)
+		for _, instance := range instances {
+			target := kind
+			target.Instance = instance
+			results[target] = together
+			// SSM refuses the whole call if one instance can't take the command.
 			if refused(together.err) && len(instances) > 1 {
-				results[t] = p.send(ctx, t, []string{t.Instance}) // one instance can spoil the call for all
+				results[target] = p.send(ctx, kind, []string{instance})
 			}
 		}
 	}
@@ -218,7 +227,7 @@ func (p *Purger) send(ctx context.Context, kind Target, instances []string) sent
 	out, err := p.SSM.SendCommand(ctx, &ssm.SendCommandInput{
 		DocumentName: &p.Document, InstanceIds: instances, Parameters: parameters.Values(),
 		Comment: aws.String("offramp: purge BIRD's routes"),
-		// The least that SSM takes. A command must not lie in wait for an instance that comes back.
+		// This is the least that SSM takes. A command must not stay queued and then run on an instance that is back in service.
 		TimeoutSeconds: aws.Int32(30),
 		// By default, one instance's failure cancels the command for the others.
 		MaxErrors: aws.String("100%"),

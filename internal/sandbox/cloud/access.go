@@ -88,7 +88,8 @@ func VerifyToken(ctx context.Context, token, cluster string) error {
 	query.Del("X-Amz-Signature")
 	u.RawQuery = query.Encode()
 	req := &http.Request{Method: http.MethodGet, URL: u, Header: http.Header{"X-K8s-Aws-Id": {cluster}}}
-	again, _, err := v4.NewSigner().PresignHTTP(ctx, aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}, req, emptySHA256, "sts", Region, signedAt)
+	credentials := aws.Credentials{AccessKeyID: AccessKey, SecretAccessKey: SecretKey}
+	again, _, err := v4.NewSigner().PresignHTTP(ctx, credentials, req, emptySHA256, "sts", Region, signedAt)
 	if err != nil || signature == "" || !strings.Contains(again, signature) {
 		return errors.New("the signature does not match")
 	}

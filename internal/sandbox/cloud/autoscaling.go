@@ -86,9 +86,13 @@ func (c *Cloud) describeGroups(r *request) (reply, *Fault) {
 	for _, g := range c.groups {
 		tagged := slices.ContainsFunc(keys, func(key string) bool { _, ok := g.Tags[key]; return ok })
 		if (names == nil || slices.Contains(names, g.Name)) && (keys == nil || tagged) {
-			onAbandon := map[bool]string{false: "terminate", true: "retain"}[g.Retains]
+			onAbandon := "terminate"
+			if g.Retains {
+				onAbandon = "retain"
+			}
 			described := group{
-				AutoScalingGroupName: g.Name, DesiredCapacity: c.desiredCapacity(g), OnAbandon: onAbandon, Tags: xmlTags(g.Tags), Instances: c.members(g, false),
+				AutoScalingGroupName: g.Name, DesiredCapacity: c.desiredCapacity(g), OnAbandon: onAbandon,
+				Tags: xmlTags(g.Tags), Instances: c.members(g, false),
 				HealthCheckType: cmp.Or(g.HealthCheckType, "EC2"), LoadBalancers: g.LoadBalancers,
 				DesiredCapacityType: g.CapacityType, CapacityRebalance: g.Rebalances, LaunchTemplate: xmlTemplate{templateID, "$Latest"},
 			}
@@ -141,8 +145,12 @@ func describeHooks(r *request, g *Group) (reply, *Fault) {
 // putHook leaves open actions with the settings that they began with, but see Quirks.HookChangesApply.
 func putHook(r *request, g *Group) (reply, *Fault) {
 	seconds, err := strconv.Atoi(cmp.Or(r.form.Get("HeartbeatTimeout"), "3600"))
-	h := Hook{Name: r.form.Get("LifecycleHookName"), Heartbeat: time.Duration(seconds) * time.Second, DefaultResult: cmp.Or(r.form.Get("DefaultResult"), "ABANDON")}
-	h.Launch = r.form.Get("LifecycleTransition") == Launching
+	h := Hook{
+		Name:          r.form.Get("LifecycleHookName"),
+		Heartbeat:     time.Duration(seconds) * time.Second,
+		DefaultResult: cmp.Or(r.form.Get("DefaultResult"), "ABANDON"),
+		Launch:        r.form.Get("LifecycleTransition") == Launching,
+	}
 	switch {
 	case err != nil || seconds < 30 || seconds > 7200:
 		return nil, invalid("ValidationError", "HeartbeatTimeout must be from 30 to 7200")
@@ -151,28 +159,32 @@ func putHook(r *request, g *Group) (reply, *Fault) {
 	case r.form.Get("LifecycleTransition") != h.transition():
 		return nil, invalid("ValidationError", "LifecycleTransition must be "+Launching+" or "+terminating)
 	}
-	g.Hooks = append(g.hooksBut(h.Name), h)
+	g.Hooks = append(g.hooksExcept(h.Name), h)
 	return result(r, struct{}{})
 }
 
 // deleteHook releases the instances that wait on a terminate hook, and abandons those that wait on a launch hook.
 func (c *Cloud) deleteHook(r *request, g *Group) (reply, *Fault) {
 	name := r.form.Get("LifecycleHookName")
-	rest := g.hooksBut(name)
+	rest := g.hooksExcept(name)
 	if len(rest) == len(g.Hooks) {
 		return nil, invalid("ValidationError", "No Lifecycle Hook found with name "+name+" for group "+g.Name)
 	}
 	g.Hooks = rest
 	for _, i := range c.instances {
 		if a := i.actions[name]; a != nil && i.Group == g.Name {
-			c.close(i, a, map[bool]string{false: "CONTINUE", true: "ABANDON"}[a.hook.Launch])
+			outcome := "CONTINUE"
+			if a.hook.Launch {
+				outcome = "ABANDON"
+			}
+			c.close(i, a, outcome)
 		}
 	}
 	return result(r, struct{}{})
 }
 
-// hooksBut copies, since whoever put the group may still hold its slice.
-func (g *Group) hooksBut(name string) []Hook {
+// hooksExcept copies, since whoever put the group may still hold its slice.
+func (g *Group) hooksExcept(name string) []Hook {
 	return slices.DeleteFunc(slices.Clone(g.Hooks), func(h Hook) bool { return h.Name == name })
 }
 
@@ -187,7 +199,11 @@ func (c *Cloud) actOn(r *request, g *Group) (reply, *Fault) {
 			continue
 		}
 		if r.Action == "CompleteLifecycleAction" {
-			c.journal.Add(map[bool]journal.Kind{false: journal.Completed, true: journal.LaunchCompleted}[a.hook.Launch], i.ID, r.form.Get("LifecycleActionResult"))
+			kind := journal.Completed
+			if a.hook.Launch {
+				kind = journal.LaunchCompleted
+			}
+			c.journal.Add(kind, i.ID, r.form.Get("LifecycleActionResult"))
 			c.close(i, a, r.form.Get("LifecycleActionResult"))
 		} else {
 			c.journal.Add(journal.Heartbeat, i.ID, hook)

@@ -130,7 +130,8 @@ func (b *Balancer) Register(id string, port int) {
 		t := b.find(id, port)
 		if t == nil {
 			t = &target{id: id, port: port, state: draining, conns: map[io.Closer]bool{}}
-			b.targets, b.byID[id] = append(b.targets, t), append(b.byID[id], t)
+			b.targets = append(b.targets, t)
+			b.byID[id] = append(b.byID[id], t)
 		}
 		if t.state == draining {
 			b.cloud.journal.Add(journal.Registered, id, b.Name)

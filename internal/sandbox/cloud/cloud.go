@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -38,7 +39,7 @@ type Call struct {
 // Writes reports whether the call can change anything.
 func (c Call) Writes() bool {
 	return !slices.ContainsFunc([]string{"Describe", "Get", "List", "Head", "Assume"}, func(verb string) bool {
-		return len(c.Action) >= len(verb) && c.Action[:len(verb)] == verb
+		return strings.HasPrefix(c.Action, verb)
 	})
 }
 
@@ -70,8 +71,9 @@ type Cloud struct {
 	journal *journal.Journal
 	// OnTerminate is called, on its own goroutine, when an instance dies.
 	OnTerminate func(instance string)
-	// OnRefresh is called, on its own goroutine, when an instance refresh is started, and OnReplace for each hook of an instance that is to be replaced.
+	// OnRefresh is called, on its own goroutine, when an instance refresh is started.
 	OnRefresh func(RefreshSpec)
+	// OnReplace is called, on its own goroutine, for each hook of an instance that is to be replaced.
 	OnReplace func(Notification)
 
 	mu         sync.Mutex
@@ -165,7 +167,8 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if fault == nil || fault.AfterEffect {
 		c.do(func() {
 			var own *Fault
-			if result, own = c.route(r); fault == nil {
+			result, own = c.route(r)
+			if fault == nil {
 				fault = own
 			}
 		})
@@ -185,7 +188,8 @@ func (c *Cloud) admit(call Call) *Fault {
 	var intercepts []func(Call) *Fault
 	c.do(func() {
 		call.Throttled = c.limits[bucket] != nil && !c.limits[bucket].Allow()
-		c.calls, intercepts = append(c.calls, call), c.intercepts
+		c.calls = append(c.calls, call)
+		intercepts = c.intercepts
 	})
 	if call.Throttled {
 		return Throttle(call)

@@ -12,9 +12,9 @@ import (
 // ARN is the balancer's, whichever its kind.
 func (b *Balancer) ARN() string {
 	if b.Kind == Classic {
-		return "arn:aws:elasticloadbalancing:" + Region + ":" + Account + ":loadbalancer/" + b.Name
+		return arn("elasticloadbalancing", "loadbalancer/"+b.Name)
 	}
-	return "arn:aws:elasticloadbalancing:" + Region + ":" + Account + ":targetgroup/" + b.Name + "/0123456789abcdef"
+	return arn("elasticloadbalancing", "targetgroup/"+b.Name+"/0123456789abcdef")
 }
 
 // served returns the balancers of the request's API.
@@ -136,9 +136,11 @@ func describeInstanceHealth(r *request, b *Balancer) (reply, *Fault) {
 		case draining:
 			h.Description = "Instance deregistration currently in progress."
 		case initial:
-			h.State, h.Description = "OutOfService", "Instance registration is still in progress."
+			h.State = "OutOfService"
+			h.Description = "Instance registration is still in progress."
 		case unhealthy:
-			h.State, h.Description = "OutOfService", "Instance has failed at least the UnhealthyThreshold number of health checks consecutively."
+			h.State = "OutOfService"
+			h.Description = "Instance has failed at least the UnhealthyThreshold number of health checks consecutively."
 		}
 		out.States = append(out.States, h)
 	}
@@ -191,7 +193,7 @@ func (c *Cloud) describeTargetGroups(r *request) (reply, *Fault) {
 	for _, b := range c.served(r) {
 		g := group{b.ARN(), b.Name, map[Kind]string{InstanceGroup: "instance", IPGroup: "ip"}[b.Kind], b.VPC, nil}
 		if !b.Unused {
-			g.LoadBalancers = []string{"arn:aws:elasticloadbalancing:" + Region + ":" + Account + ":loadbalancer/net/" + b.Name + "/0123456789abcdef"}
+			g.LoadBalancers = []string{arn("elasticloadbalancing", "loadbalancer/net/"+b.Name+"/0123456789abcdef")}
 		}
 		out.Groups = append(out.Groups, g)
 	}

@@ -59,7 +59,8 @@ func (c *Cloud) putEvents(r *request) (reply, *Fault) {
 		size += len(e.Source) + len(e.DetailType) + len(e.Detail)
 	}
 	if len(entries) == 0 || len(entries) > 10 || size > 256<<10 {
-		return nil, invalid("ValidationException", fmt.Sprintf("%d entries of %d bytes are not 1 to 10 entries of up to 256 KB", len(entries), size))
+		return nil, invalid("ValidationException",
+			fmt.Sprintf("%d entries of %d bytes are not 1 to 10 entries of up to 256 KB", len(entries), size))
 	}
 	type result struct {
 		ID        string `json:"EventId,omitempty"`
@@ -72,7 +73,8 @@ func (c *Cloud) putEvents(r *request) (reply, *Fault) {
 	for _, e := range entries {
 		e.At = r.At
 		if code := c.events.errorCode(e); code != "" {
-			out.FailedEntryCount, out.Entries = out.FailedEntryCount+1, append(out.Entries, result{ErrorCode: code})
+			out.FailedEntryCount = out.FailedEntryCount + 1
+			out.Entries = append(out.Entries, result{ErrorCode: code})
 			continue
 		}
 		c.events.taken = append(c.events.taken, e)

@@ -44,7 +44,8 @@ type Instance struct {
 
 // Launch adds an instance that is in service already. ScaleOut goes through the launch hooks.
 func (c *Cloud) Launch(i Instance) {
-	i.lifecycle, i.actions = "InService", map[string]*action{}
+	i.lifecycle = "InService"
+	i.actions = map[string]*action{}
 	c.do(func() {
 		i.version = c.templateVersion
 		c.instances[i.ID] = &i

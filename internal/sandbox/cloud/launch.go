@@ -12,7 +12,8 @@ type ScaleOutOptions struct {
 
 // ScaleOut adds an instance to its group, and returns a notification for each launch hook that now holds it.
 func (c *Cloud) ScaleOut(i Instance, o ScaleOutOptions) (notifications []Notification) {
-	i.actions, i.onAbandon = map[string]*action{}, o.OnAbandon
+	i.actions = map[string]*action{}
+	i.onAbandon = o.OnAbandon
 	c.do(func() {
 		i.version = c.templateVersion
 		c.instances[i.ID] = &i
@@ -29,15 +30,19 @@ func (c *Cloud) LeavePool(id string) (notifications []Notification) {
 
 func (c *Cloud) beginLaunch(i *Instance, origin string, intoPool bool) []Notification {
 	c.journal.Add(journal.ScaledOut, i.ID, "")
-	i.launching, i.destination, i.lifecycle = true, "AutoScalingGroup", "Pending:Wait"
+	i.launching = true
+	i.destination = "AutoScalingGroup"
+	i.lifecycle = "Pending:Wait"
 	if intoPool {
-		i.destination, i.lifecycle = "WarmPool", "Warmed:Pending:Wait"
+		i.destination = "WarmPool"
+		i.lifecycle = "Warmed:Pending:Wait"
 	}
 	return c.open(i, "", Notification{Origin: origin})
 }
 
 func (c *Cloud) endLaunch(i *Instance) {
-	i.launching, i.lifecycle = false, "InService"
+	i.launching = false
+	i.lifecycle = "InService"
 	if i.destination == "WarmPool" {
 		i.lifecycle = "Warmed:Running"
 	}
@@ -47,7 +52,8 @@ func (c *Cloud) endLaunch(i *Instance) {
 // abandonLaunch terminates the instance. AWS doesn't say whether its terminate hooks run then. Here they do, which asks more of their owners.
 func (c *Cloud) abandonLaunch(i *Instance) {
 	origin := i.destination
-	i.destination, i.lifecycle = "EC2", "Terminating:Wait"
+	i.destination = "EC2"
+	i.lifecycle = "Terminating:Wait"
 	if origin == "WarmPool" {
 		i.lifecycle = "Warmed:Terminating:Wait"
 	}

@@ -109,11 +109,15 @@ func (c *Cloud) ScaleIn(id, token string) (notifications []Notification) {
 		g, origin := c.group(i.Group), "AutoScalingGroup"
 		switch {
 		case i.lifecycle == "Warmed:Running":
-			origin, i.destination, i.lifecycle = "WarmPool", "EC2", "Warmed:Terminating:Wait"
+			origin = "WarmPool"
+			i.destination = "EC2"
+			i.lifecycle = "Warmed:Terminating:Wait"
 		case g.WarmPool && !i.dead:
-			i.destination, i.lifecycle = "WarmPool", "Warmed:Pending:Wait"
+			i.destination = "WarmPool"
+			i.lifecycle = "Warmed:Pending:Wait"
 		default:
-			i.destination, i.lifecycle = "EC2", "Terminating:Wait"
+			i.destination = "EC2"
+			i.lifecycle = "Terminating:Wait"
 		}
 		notifications = c.begin(i, token, Notification{Origin: origin})
 	})
@@ -124,7 +128,8 @@ func (c *Cloud) ScaleIn(id, token string) (notifications []Notification) {
 func (c *Cloud) ReplaceRootVolume(id, token string) (notifications []Notification) {
 	c.do(func() {
 		i := c.instances[id]
-		i.destination, i.lifecycle = "AutoScalingGroup", "ReplacingRootVolume:Wait"
+		i.destination = "AutoScalingGroup"
+		i.lifecycle = "ReplacingRootVolume:Wait"
 		notifications = c.begin(i, token, Notification{Origin: "AutoScalingGroup", Action: "ReplaceRootVolume"})
 	})
 	return notifications
@@ -143,18 +148,24 @@ func (c *Cloud) begin(i *Instance, token string, n Notification) []Notification 
 
 // open opens an action on each of the group's hooks for the instance's transition, and fills in a copy of n for each.
 func (c *Cloud) open(i *Instance, token string, n Notification) (notifications []Notification) {
-	n.Time, n.AutoScalingGroupName, n.EC2InstanceID, n.Destination = time.Now().UTC(), i.Group, i.ID, i.destination
+	n.Time = time.Now().UTC()
+	n.AutoScalingGroupName = i.Group
+	n.EC2InstanceID = i.ID
+	n.Destination = i.destination
 	for _, h := range c.group(i.Group).Hooks {
 		if h.Launch != i.launching {
 			continue
 		}
-		if c.serial++; len(notifications) > 0 || token == "" {
+		c.serial++
+		if len(notifications) > 0 || token == "" {
 			token = fmt.Sprintf("00000000-0000-4000-8000-%012d", c.serial)
 		}
 		a := &action{token: token, hook: h, ends: time.Now().Add(h.global())}
 		i.actions[h.Name] = a
 		c.restartTimeout(i, a)
-		n.LifecycleActionToken, n.LifecycleHookName, n.LifecycleTransition = token, h.Name, h.transition()
+		n.LifecycleActionToken = token
+		n.LifecycleHookName = h.Name
+		n.LifecycleTransition = h.transition()
 		notifications = append(notifications, n)
 	}
 	c.proceed(i)
@@ -171,7 +182,8 @@ func (c *Cloud) State(id string) (state string) {
 func (c *Cloud) PutInService(id string) {
 	c.do(func() {
 		c.journal.Add(journal.InService, id, "")
-		c.instances[id].lifecycle, c.instances[id].actions = "InService", map[string]*action{}
+		c.instances[id].lifecycle = "InService"
+		c.instances[id].actions = map[string]*action{}
 	})
 }
 

@@ -46,7 +46,8 @@ func (c *Cloud) needs(r *request) []iam.Request {
 		}
 	case "elasticloadbalancing:DeregisterInstancesFromLoadBalancer", "elasticloadbalancing:ModifyLoadBalancerAttributes":
 		name := r.form.Get("LoadBalancerName")
-		need.Resource, need.Tags = arn("elasticloadbalancing", "loadbalancer/"+name), c.balancerTags(r, name)
+		need.Resource = arn("elasticloadbalancing", "loadbalancer/"+name)
+		need.Tags = c.balancerTags(r, name)
 	case "elasticloadbalancing:DeregisterTargets":
 		need.Resource = r.form.Get("TargetGroupArn")
 		need.Tags = c.balancerTags(r, need.Resource)

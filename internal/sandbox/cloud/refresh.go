@@ -46,7 +46,8 @@ func (c *Cloud) BeginRefresh(spec RefreshSpec) { c.do(func() { c.beginRefresh(sp
 
 func (c *Cloud) beginRefresh(spec RefreshSpec) *refresh {
 	c.serial++
-	r := &refresh{RefreshSpec: spec, id: fmt.Sprintf("00000000-0000-4000-8000-%012d", c.serial), status: "InProgress", began: time.Now().UTC()}
+	id := fmt.Sprintf("00000000-0000-4000-8000-%012d", c.serial)
+	r := &refresh{RefreshSpec: spec, id: id, status: "InProgress", began: time.Now().UTC()}
 	c.refreshes = slices.Insert(c.refreshes, 0, r)
 	return r
 }
@@ -55,7 +56,9 @@ func (c *Cloud) beginRefresh(spec RefreshSpec) *refresh {
 func (c *Cloud) EndRefresh(group, status, reason string) {
 	c.do(func() {
 		r := c.refreshOf(group)
-		r.status, r.reason, r.ended = status, reason, new(time.Now().UTC())
+		r.status = status
+		r.reason = reason
+		r.ended = new(time.Now().UTC())
 	})
 }
 

@@ -15,7 +15,9 @@ func (c *Cloud) terminateInGroup(r *request) (reply, *Fault) {
 	c.journal.Add(journal.Replaced, i.ID, "ShouldDecrementDesiredCapacity="+r.form.Get("ShouldDecrementDesiredCapacity"))
 	if i.lifecycle == "InService" {
 		ever, wanted := c.launches(i.Group)
-		i.destination, i.lifecycle, i.successor = "EC2", "Terminating:Wait", max(ever, wanted)+1
+		i.destination = "EC2"
+		i.lifecycle = "Terminating:Wait"
+		i.successor = max(ever, wanted) + 1
 		for _, n := range c.begin(i, "", Notification{Origin: "AutoScalingGroup"}) {
 			go c.OnReplace(n)
 		}
@@ -23,11 +25,12 @@ func (c *Cloud) terminateInGroup(r *request) (reply, *Fault) {
 	return result(r, struct{}{})
 }
 
-// launches returns how many instances the group has ever had, and how many it must have had for each replaced one to have its successor.
+// launches returns how many instances the group has ever launched, and how many launches it takes to replace all that were terminated.
 func (c *Cloud) launches(group string) (ever, wanted int) {
 	for _, i := range c.instances {
 		if i.Group == group {
-			ever, wanted = ever+1, max(wanted, i.successor)
+			ever = ever + 1
+			wanted = max(wanted, i.successor)
 		}
 	}
 	return ever, wanted

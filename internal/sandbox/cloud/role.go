@@ -83,11 +83,13 @@ func denial(r *request, need iam.Request) *Fault {
 		Role, need.Action, need.Resource)}
 	switch r.Service {
 	case "ec2":
-		f.Code, f.Message = "UnauthorizedOperation", "You are not authorized to perform this operation. "+f.Message
+		f.Code = "UnauthorizedOperation"
+		f.Message = "You are not authorized to perform this operation. " + f.Message
 	case "eks", "lambda":
 		f.Code = "AccessDeniedException"
 	case "ssm", "secretsmanager", "events":
-		f.Status, f.Code = http.StatusBadRequest, "AccessDeniedException"
+		f.Status = http.StatusBadRequest
+		f.Code = "AccessDeniedException"
 	}
 	return f
 }

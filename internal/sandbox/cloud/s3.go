@@ -73,7 +73,8 @@ func (c *Cloud) s3(r *request) (reply, *Fault) {
 	case !exists && (match != "" || r.Action == "GetObject"):
 		return nil, &Fault{Status: http.StatusNotFound, Code: "NoSuchKey", Message: "The specified key does not exist."}
 	case match != "" && match != o.etag, exists && r.Header.Get("If-None-Match") == "*":
-		return nil, &Fault{Status: http.StatusPreconditionFailed, Code: "PreconditionFailed", Message: "At least one of the pre-conditions you specified did not hold"}
+		const message = "At least one of the pre-conditions you specified did not hold"
+		return nil, &Fault{Status: http.StatusPreconditionFailed, Code: "PreconditionFailed", Message: message}
 	}
 	switch r.Action {
 	case "GetObject":
@@ -91,7 +92,7 @@ func (c *Cloud) s3(r *request) (reply, *Fault) {
 	}, nil
 }
 
-// listObjects writes its XML by hand, since a worker lists the bucket twice a second.
+// listObjects writes its XML by hand, since the leader lists the bucket twice a second.
 func (c *Cloud) listObjects(r *request) (reply, *Fault) {
 	query := r.URL.Query()
 	prefix, after := query.Get("prefix"), query.Get("start-after")

@@ -34,6 +34,13 @@ type Output struct {
 	Code           int
 }
 
+func (o Output) status() string {
+	if o.Code != 0 {
+		return "Failed"
+	}
+	return "Success"
+}
+
 type invocation struct {
 	id, instance, document, comment string
 	visible                         time.Time
@@ -127,7 +134,10 @@ func (c *Cloud) describeAgents(in ssmInput) (reply, *Fault) {
 	for _, filter := range in.Filters {
 		for _, id := range filter.Values {
 			if i := c.instances[id]; i != nil && !i.dead && i.Agent != nil {
-				status := map[bool]string{false: "Online", true: "ConnectionLost"}[i.Agent.Offline]
+				status := "Online"
+				if i.Agent.Offline {
+					status = "ConnectionLost"
+				}
 				out.InstanceInformationList = append(out.InstanceInformationList, agent{id, status})
 			}
 		}
@@ -159,7 +169,8 @@ func (c *Cloud) sendCommand(in ssmInput) (reply, *Fault) {
 	out.Command.ID = fmt.Sprintf("11111111-0000-4000-8000-%012d", c.serial)
 	for _, id := range in.InstanceIDs {
 		agent := c.instances[id].Agent
-		run := &invocation{id: out.Command.ID, instance: id, document: in.DocumentName, comment: in.Comment, visible: time.Now().Add(agent.Lag)}
+		run := &invocation{id: out.Command.ID, instance: id, document: in.DocumentName, comment: in.Comment}
+		run.visible = time.Now().Add(agent.Lag)
 		c.commands[out.Command.ID+id] = run
 		if own := agent.Documents[in.DocumentName]; own != nil {
 			c.journal.Add(journal.DocumentSent, id, in.DocumentName)
@@ -191,11 +202,8 @@ func (c *Cloud) getInvocation(in ssmInput) (reply, *Fault) {
 	case run.output == nil:
 		return jsonReply(invocationResult{Status: "InProgress", ResponseCode: -1})
 	default:
-		o, status := run.output, "Success"
-		if o.Code != 0 {
-			status = "Failed"
-		}
-		return jsonReply(invocationResult{status, o.Stdout[:min(len(o.Stdout), 24000)], o.Stderr[:min(len(o.Stderr), 8000)], o.Code})
+		o := run.output
+		return jsonReply(invocationResult{o.status(), o.Stdout[:min(len(o.Stdout), 24000)], o.Stderr[:min(len(o.Stderr), 8000)], o.Code})
 	}
 }
 
@@ -216,7 +224,8 @@ func (c *Cloud) listInvocations(in ssmInput) (reply, *Fault) {
 		}
 		status, code := "InProgress", -1
 		if run.output != nil {
-			status, code = map[bool]string{true: "Success", false: "Failed"}[run.output.Code == 0], run.output.Code
+			status = run.output.status()
+			code = run.output.Code
 		}
 		out.CommandInvocations = append(out.CommandInvocations, listed{run.id, run.document, run.comment, status, []step{{"main", code}}})
 	}

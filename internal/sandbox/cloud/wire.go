@@ -81,7 +81,8 @@ func page[T any](items []T, token, size string, defaultSize int) (part []T, next
 	if err != nil {
 		n = defaultSize
 	}
-	if from = min(from, len(items)); from+n < len(items) {
+	from = min(from, len(items))
+	if from+n < len(items) {
 		return items[from : from+n], strconv.Itoa(from + n)
 	}
 	return items[from:], ""

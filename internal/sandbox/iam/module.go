@@ -88,8 +88,10 @@ func (m *module) policy(r *resolver) (*Policy, error) {
 
 	var stderr strings.Builder
 	cmd := exec.Command(m.tofu, "console", "-no-color", "-var-file="+variables, "-state="+filepath.Join(home, "state"))
-	cmd.Dir, cmd.Env = m.dir, []string{"HOME=" + home, "CHECKPOINT_DISABLE=1"}
-	cmd.Stdin, cmd.Stderr = strings.NewReader("local.json"), &stderr
+	cmd.Dir = m.dir
+	cmd.Env = []string{"HOME=" + home, "CHECKPOINT_DISABLE=1"}
+	cmd.Stdin = strings.NewReader("local.json")
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		return nil, fmt.Errorf("tofu console: %w\n%s", err, &stderr)

@@ -24,7 +24,8 @@ func (t *Template) Resources(values Values) (map[string]Resource, error) {
 		}
 		if resource.Properties.Decode(&alarm) == nil && !alarm.Name.IsZero() {
 			r.values[id] = r.text(&alarm.Name)
-			r.values[id+".Arn"] = fmt.Sprintf("arn:%s:cloudwatch:%s:%s:alarm:%s", values["AWS::Partition"], values["AWS::Region"], values["AWS::AccountId"], r.values[id])
+			r.values[id+".Arn"] = fmt.Sprintf("arn:%s:cloudwatch:%s:%s:alarm:%s",
+				values["AWS::Partition"], values["AWS::Region"], values["AWS::AccountId"], r.values[id])
 		}
 	}
 	made := map[string]Resource{}
@@ -40,7 +41,8 @@ func (t *Template) Resources(values Values) (map[string]Resource, error) {
 func (t *Template) Defaults() Values {
 	defaults := Values{}
 	for name, p := range t.parameters {
-		if defaults[name] = ""; p.Default != nil {
+		defaults[name] = ""
+		if p.Default != nil {
 			defaults[name] = *p.Default
 		}
 	}

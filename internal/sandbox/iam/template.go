@@ -154,9 +154,9 @@ func (t *Template) Actions() ([]string, error) {
 
 func onlyViaService(n *yaml.Node) bool {
 	var s struct {
-		Condition map[string]map[string]list `yaml:"Condition"`
+		Condition map[string]map[string]yaml.Node `yaml:"Condition"`
 	}
-	return n.Kind == yaml.MappingNode && n.Decode(&s) == nil && s.Condition["StringEquals"][viaService] != nil
+	return n.Kind == yaml.MappingNode && n.Decode(&s) == nil && s.Condition["StringEquals"][viaService].Value != ""
 }
 
 func decodeStrictly[T any](text []byte, into *T) error {
