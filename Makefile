@@ -84,7 +84,7 @@ race-build:
 	CGO_ENABLED=1 go build $(RACE) ./...
 
 # `make verify` runs these.
-SLOW_E2E = TestTheSimulationCatchesPlantedFaults|TestTheEKSExample|TestTheKopsExample|TestBadVariablesAreRefusedByCause
+SLOW_E2E = TestTheSimulationCatchesPlantedFaults|TestTheEKSExample|TestTheKopsExample|TestBadVariablesAreRefusedByCause|TestADestroyWarns
 
 # Most of these tests wait more than they compute, so many run at once.
 e2e: build

@@ -292,6 +292,7 @@ Conditions:
   SendsCommands: !Or [!Condition SendsPurge, !Condition SendsGates]
   HoldsLaunches: !Not [!Equals [!Ref LaunchHookName, ""]]
   HasWebhook: !Not [!Equals [!Ref WebhookSecret, ""]]
+  ReadsSecrets: !Or [!Condition HasSecret, !Condition HasManagementSecret, !Condition HasWebhook]
   HasEventBus: !Not [!Equals [!Ref EventBus, ""]]
   HandlesRebalance: !Not [!Equals [!Ref Rebalance, ignore]]
   HandlesMaintenance: !Not [!Equals [!Ref Maintenance, ignore]]
@@ -528,22 +529,13 @@ Resources:
                   Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
                 - !Ref AWS::NoValue
               - !If
-                - HasSecret
+                - ReadsSecrets
                 - Effect: Allow
                   Action: secretsmanager:GetSecretValue
-                  Resource: !Ref KubeconfigSecret
-                - !Ref AWS::NoValue
-              - !If
-                - HasManagementSecret
-                - Effect: Allow
-                  Action: secretsmanager:GetSecretValue
-                  Resource: !Ref ManagementKubeconfigSecret
-                - !Ref AWS::NoValue
-              - !If
-                - HasWebhook
-                - Effect: Allow
-                  Action: secretsmanager:GetSecretValue
-                  Resource: !Ref WebhookSecret
+                  Resource:
+                    - !If [HasSecret, !Ref KubeconfigSecret, !Ref "AWS::NoValue"]
+                    - !If [HasManagementSecret, !Ref ManagementKubeconfigSecret, !Ref "AWS::NoValue"]
+                    - !If [HasWebhook, !Ref WebhookSecret, !Ref "AWS::NoValue"]
                 - !Ref AWS::NoValue
               - !If
                 - HasEventBus
@@ -559,22 +551,22 @@ Resources:
                 - !Ref AWS::NoValue
               # These are the only documents that it may send. The policy named commands says to which instances.
               - !If
-                - SendsPurge
+                - SendsCommands
                 - Effect: Allow
                   Action: ssm:SendCommand
-                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${RoutePurgeDocument}
-                - !Ref AWS::NoValue
-              - !If
-                - SendsPreDrain
-                - Effect: Allow
-                  Action: ssm:SendCommand
-                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreDrainDocument}
-                - !Ref AWS::NoValue
-              - !If
-                - SendsPreTerminate
-                - Effect: Allow
-                  Action: ssm:SendCommand
-                  Resource: !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreTerminateDocument}
+                  Resource:
+                    - !If
+                      - SendsPurge
+                      - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${RoutePurgeDocument}
+                      - !Ref AWS::NoValue
+                    - !If
+                      - SendsPreDrain
+                      - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreDrainDocument}
+                      - !Ref AWS::NoValue
+                    - !If
+                      - SendsPreTerminate
+                      - !Sub arn:${AWS::Partition}:ssm:${AWS::Region}:${AWS::AccountId}:document/${PreTerminateDocument}
+                      - !Ref AWS::NoValue
                 - !Ref AWS::NoValue
               # To read a gate's result, and to learn whether a leader that crashed had sent its document.
               - !If
@@ -782,71 +774,71 @@ Resources:
                 ]
               }
           - !Ref AWS::NoValue
-        - PolicyName: hooks
-          PolicyDocument: !Sub |
-            {
-              "Version": "2012-10-17",
-              "Statement": [
-                {
-                  "Effect": "Allow",
-                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
-                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
-                  "Condition": {"Null": {"autoscaling:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
-                },
-                {
-                  "Effect": "Allow",
-                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
-                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
-                  "Condition": {"Null": {"autoscaling:ResourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
-                },
-                {
-                  "Effect": "Allow",
-                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
-                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
-                  "Condition": {"StringEquals": {"autoscaling:ResourceTag/eks:cluster-name": "${ClusterName}"}}
-                },
-                {
-                  "Effect": "Allow",
-                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
-                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
-                  "Condition": {"StringEquals": {"autoscaling:ResourceTag/KubernetesCluster": "${ClusterName}"}}
-                }
-              ]
-            }
+        # One policy has all three actions, since IAM allows a role only 10,240 characters of inline policies.
         - !If
           - Replaces
-          - PolicyName: replace
+          - PolicyName: hooks-and-replacements
             PolicyDocument: !Sub |
               {
                 "Version": "2012-10-17",
                 "Statement": [
                   {
                     "Effect": "Allow",
-                    "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:TerminateInstanceInAutoScalingGroup"],
                     "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
                     "Condition": {"Null": {"autoscaling:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
                   },
                   {
                     "Effect": "Allow",
-                    "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:TerminateInstanceInAutoScalingGroup"],
                     "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
                     "Condition": {"Null": {"autoscaling:ResourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
                   },
                   {
                     "Effect": "Allow",
-                    "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:TerminateInstanceInAutoScalingGroup"],
                     "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
                     "Condition": {"StringEquals": {"autoscaling:ResourceTag/eks:cluster-name": "${ClusterName}"}}
                   },
                   {
                     "Effect": "Allow",
-                    "Action": "autoscaling:TerminateInstanceInAutoScalingGroup",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat", "autoscaling:TerminateInstanceInAutoScalingGroup"],
                     "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
                     "Condition": {"StringEquals": {"autoscaling:ResourceTag/KubernetesCluster": "${ClusterName}"}}
                   }
                 ]
               }
-          - !Ref AWS::NoValue
+          - PolicyName: hooks
+            PolicyDocument: !Sub |
+              {
+                "Version": "2012-10-17",
+                "Statement": [
+                  {
+                    "Effect": "Allow",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                    "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                    "Condition": {"Null": {"autoscaling:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                    "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                    "Condition": {"Null": {"autoscaling:ResourceTag/sigs.k8s.io/cluster-api-provider-aws/cluster/${ClusterName}": "false"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                    "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                    "Condition": {"StringEquals": {"autoscaling:ResourceTag/eks:cluster-name": "${ClusterName}"}}
+                  },
+                  {
+                    "Effect": "Allow",
+                    "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                    "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                    "Condition": {"StringEquals": {"autoscaling:ResourceTag/KubernetesCluster": "${ClusterName}"}}
+                  }
+                ]
+              }
         - !If
           - SendsCommands
           - PolicyName: commands
