@@ -14,7 +14,7 @@ import (
 // placeholders are what `sam local invoke` sets where no env file says otherwise. It deploys
 // nothing, so a parameter with no default becomes its own name, and a resource its logical id.
 var placeholders = []struct{ variable, value string }{
-	{"CLUSTER_NAME", "ClusterName"}, {"STATE_BUCKET", "Bucket"}, {"ROUTE_PURGE_DOCUMENT", "Document"},
+	{"CLUSTER_NAME", "ClusterName"}, {"STATE_BUCKET", "Bucket"}, {"ROUTE_PURGE_DOCUMENT", "RoutePurgeDocument"},
 }
 
 // UnderSAMLocal reports whether environ is that of a function that `sam local invoke` has started.
@@ -39,7 +39,8 @@ func CheckSAMLocal(environ []string) error {
 			"Give --env-vars a file that sets each under %q, like events/env.json or the one that `offramp sandbox` writes", strings.Join(unset, ", "), Function))
 	}
 	if paths := strings.TrimSpace(values["KUBECONFIG"]); paths != "" && !slices.ContainsFunc(filepath.SplitList(paths), exists) {
-		errs = append(errs, fmt.Errorf("KUBECONFIG is %q, but the container has no such file: sam local invoke passes on the KUBECONFIG of your shell unless the env file sets it. "+
+		errs = append(errs, fmt.Errorf("KUBECONFIG is %q, but the container has no such file: "+
+			"sam local invoke passes on the KUBECONFIG of your shell unless the env file sets it. "+
 			`Set it there to "", or to function.kubeconfig if sam build has packed that file`, paths))
 	}
 	return errors.Join(errs...)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/offramp/offramp/internal/sandbox/iam"
 	"github.com/offramp/offramp/internal/sandbox/journal"
+	"github.com/offramp/offramp/ssmdoc"
 )
 
 // The sandbox's account, and the static credentials that it hands out.
@@ -37,7 +39,7 @@ type Call struct {
 // Writes reports whether the call can change anything.
 func (c Call) Writes() bool {
 	return !slices.ContainsFunc([]string{"Describe", "Get", "List", "Head", "Assume"}, func(verb string) bool {
-		return len(c.Action) >= len(verb) && c.Action[:len(verb)] == verb
+		return strings.HasPrefix(c.Action, verb)
 	})
 }
 
@@ -69,8 +71,9 @@ type Cloud struct {
 	journal *journal.Journal
 	// OnTerminate is called, on its own goroutine, when an instance dies.
 	OnTerminate func(instance string)
-	// OnRefresh is called, on its own goroutine, when an instance refresh is started, and OnReplace for each hook of an instance that is to be replaced.
+	// OnRefresh is called, on its own goroutine, when an instance refresh is started.
 	OnRefresh func(RefreshSpec)
+	// OnReplace is called, on its own goroutine, for each hook of an instance that is to be replaced.
 	OnReplace func(Notification)
 
 	mu         sync.Mutex
@@ -85,6 +88,7 @@ type Cloud struct {
 	balancers []*Balancer
 	objects   map[string]object
 	commands  map[string]*invocation
+	document  string
 	secrets   map[string]string
 	clusters  map[string]eksCluster
 	events    eventBridge
@@ -105,7 +109,7 @@ func New(ctx context.Context, j *journal.Journal) *Cloud {
 			"ec2 read": rate.NewLimiter(20, 100),
 		},
 		instances: map[string]*Instance{}, objects: map[string]object{}, commands: map[string]*invocation{},
-		secrets: map[string]string{}, clusters: map[string]eksCluster{},
+		document: ssmdoc.Pinned(""), secrets: map[string]string{}, clusters: map[string]eksCluster{},
 		role: role{sessions: map[string]*iam.Policy{}, used: map[string]bool{}},
 	}
 }
@@ -163,7 +167,8 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if fault == nil || fault.AfterEffect {
 		c.do(func() {
 			var own *Fault
-			if result, own = c.route(r); fault == nil {
+			result, own = c.route(r)
+			if fault == nil {
 				fault = own
 			}
 		})
@@ -183,7 +188,8 @@ func (c *Cloud) admit(call Call) *Fault {
 	var intercepts []func(Call) *Fault
 	c.do(func() {
 		call.Throttled = c.limits[bucket] != nil && !c.limits[bucket].Allow()
-		c.calls, intercepts = append(c.calls, call), c.intercepts
+		c.calls = append(c.calls, call)
+		intercepts = c.intercepts
 	})
 	if call.Throttled {
 		return Throttle(call)

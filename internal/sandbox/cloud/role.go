@@ -35,7 +35,7 @@ func (c *Cloud) Session(parameters iam.Values) (string, error) {
 		return "", nil
 	}
 	values := iam.Values{
-		"AWS::Partition": "aws", "AWS::Region": Region, "AWS::AccountId": Account, "Bucket": Bucket, "Document": Document,
+		"AWS::Partition": "aws", "AWS::Region": Region, "AWS::AccountId": Account, "Bucket": Bucket, "RoutePurgeDocument": Document,
 		"Logs.Arn": arn("logs", "log-group:offramp:*"), "FailedInvocations.Arn": arn("sqs", "offramp-failed"),
 	}
 	maps.Copy(values, parameters)
@@ -83,11 +83,13 @@ func denial(r *request, need iam.Request) *Fault {
 		Role, need.Action, need.Resource)}
 	switch r.Service {
 	case "ec2":
-		f.Code, f.Message = "UnauthorizedOperation", "You are not authorized to perform this operation. "+f.Message
+		f.Code = "UnauthorizedOperation"
+		f.Message = "You are not authorized to perform this operation. " + f.Message
 	case "eks", "lambda":
 		f.Code = "AccessDeniedException"
 	case "ssm", "secretsmanager", "events":
-		f.Status, f.Code = http.StatusBadRequest, "AccessDeniedException"
+		f.Status = http.StatusBadRequest
+		f.Code = "AccessDeniedException"
 	}
 	return f
 }

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/offramp/offramp/internal/sandbox/journal"
-	"github.com/offramp/offramp/ssmdoc"
 )
 
 // Document is the name under which SSM knows offramp's document.
@@ -35,6 +34,13 @@ type Output struct {
 	Code           int
 }
 
+func (o Output) status() string {
+	if o.Code != 0 {
+		return "Failed"
+	}
+	return "Success"
+}
+
 type invocation struct {
 	id, instance, document, comment string
 	visible                         time.Time
@@ -46,14 +52,28 @@ type ssmDocument struct {
 	MainSteps  []struct{ Inputs struct{ RunCommand []string } }
 }
 
-var parsedDocument = sync.OnceValues(func() (doc ssmDocument, err error) {
-	err = yaml.Unmarshal([]byte(ssmdoc.Content), &doc)
-	return doc, err
-})
+// PutDocument deploys offramp's document, as ssmdoc.Pinned returns it. Until then, it runs no download.
+func (c *Cloud) PutDocument(content string) { c.do(func() { c.document = content }) }
 
-// Render returns the document's script as the agent would run it, or why SSM would refuse the parameters.
-func Render(values map[string][]string) (string, error) {
-	doc, err := parsedDocument()
+// parsedDocuments has an ssmDocument for each content, since a simulation sends thousands of commands.
+var parsedDocuments sync.Map
+
+func parseDocument(content string) (ssmDocument, error) {
+	cached, _ := parsedDocuments.Load(content)
+	doc, ok := cached.(ssmDocument)
+	if ok {
+		return doc, nil
+	}
+	if err := yaml.Unmarshal([]byte(content), &doc); err != nil {
+		return doc, err
+	}
+	parsedDocuments.Store(content, doc)
+	return doc, nil
+}
+
+// Render returns a document's script as the agent would run it, or why SSM would refuse the parameters.
+func Render(content string, values map[string][]string) (string, error) {
+	doc, err := parseDocument(content)
 	if err != nil {
 		return "", err
 	}
@@ -114,7 +134,10 @@ func (c *Cloud) describeAgents(in ssmInput) (reply, *Fault) {
 	for _, filter := range in.Filters {
 		for _, id := range filter.Values {
 			if i := c.instances[id]; i != nil && !i.dead && i.Agent != nil {
-				status := map[bool]string{false: "Online", true: "ConnectionLost"}[i.Agent.Offline]
+				status := "Online"
+				if i.Agent.Offline {
+					status = "ConnectionLost"
+				}
 				out.InstanceInformationList = append(out.InstanceInformationList, agent{id, status})
 			}
 		}
@@ -123,7 +146,7 @@ func (c *Cloud) describeAgents(in ssmInput) (reply, *Fault) {
 }
 
 func (c *Cloud) sendCommand(in ssmInput) (reply, *Fault) {
-	script, err := Render(in.Parameters)
+	script, err := Render(c.document, in.Parameters)
 	switch {
 	case err != nil:
 		return nil, invalid("InvalidParameters", err.Error())
@@ -146,7 +169,8 @@ func (c *Cloud) sendCommand(in ssmInput) (reply, *Fault) {
 	out.Command.ID = fmt.Sprintf("11111111-0000-4000-8000-%012d", c.serial)
 	for _, id := range in.InstanceIDs {
 		agent := c.instances[id].Agent
-		run := &invocation{id: out.Command.ID, instance: id, document: in.DocumentName, comment: in.Comment, visible: time.Now().Add(agent.Lag)}
+		run := &invocation{id: out.Command.ID, instance: id, document: in.DocumentName, comment: in.Comment}
+		run.visible = time.Now().Add(agent.Lag)
 		c.commands[out.Command.ID+id] = run
 		if own := agent.Documents[in.DocumentName]; own != nil {
 			c.journal.Add(journal.DocumentSent, id, in.DocumentName)
@@ -178,11 +202,8 @@ func (c *Cloud) getInvocation(in ssmInput) (reply, *Fault) {
 	case run.output == nil:
 		return jsonReply(invocationResult{Status: "InProgress", ResponseCode: -1})
 	default:
-		o, status := run.output, "Success"
-		if o.Code != 0 {
-			status = "Failed"
-		}
-		return jsonReply(invocationResult{status, o.Stdout[:min(len(o.Stdout), 24000)], o.Stderr[:min(len(o.Stderr), 8000)], o.Code})
+		o := run.output
+		return jsonReply(invocationResult{o.status(), o.Stdout[:min(len(o.Stdout), 24000)], o.Stderr[:min(len(o.Stderr), 8000)], o.Code})
 	}
 }
 
@@ -203,7 +224,8 @@ func (c *Cloud) listInvocations(in ssmInput) (reply, *Fault) {
 		}
 		status, code := "InProgress", -1
 		if run.output != nil {
-			status, code = map[bool]string{true: "Success", false: "Failed"}[run.output.Code == 0], run.output.Code
+			status = run.output.status()
+			code = run.output.Code
 		}
 		out.CommandInvocations = append(out.CommandInvocations, listed{run.id, run.document, run.comment, status, []step{{"main", code}}})
 	}
