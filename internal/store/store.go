@@ -1,5 +1,17 @@
 // Package store keeps events, records, their history, operators' holds and the leader's lease,
 // each as one object of JSON. It needs only conditional writes, and has S3 or memory behind it.
+//
+// The bucket has these keys. Unknown fields are ignored.
+//
+//	active/       the records and events that are under way; see keys.go
+//	history/      each finished departure's record, until HistoryDays have passed
+//	plans/        the plans that MODE=observe has made, for as long
+//	holds/        an operator's holds, by instance or "all". One that is damaged lasts until it is released
+//	lease.json    who the leader is. One that is damaged counts as free
+//	cluster.json  the name of the cluster that first used the bucket
+//	state.json    each workload's last forced pod. One that is damaged counts as empty, until somebody deletes it
+//	cache/        load balancers' tags, and receipts for notifications
+//	route-purge/  the nodes' binary, which package purge writes
 package store
 
 import (

@@ -19,7 +19,7 @@ func TestPlantedFaultsAreFound(t *testing.T) {
 		want           string
 	}{
 		"a link to no page":      {links, "README.md", "(LICENSE)", "(docs/gone.md)", "README.md points to docs/gone.md, which does not exist"},
-		"a link to no heading":   {links, "docs/workloads.md", "(#gates)", "(#gate)", "docs/workloads.md points to docs/workloads.md#gate, which is no heading there"},
+		"a link to no heading":   {links, "docs/workloads.md", "(#annotations)", "(#notes)", "docs/workloads.md points to docs/workloads.md#notes, which is no heading there"},
 		"a missing picture":      {links, "README.md", "timeline.png", "gone.png", "README.md points to docs/gone.png, which does not exist"},
 		"a heading that is code": {links, "docs/troubleshooting.md", "## forced-pod\n", "```\n## forced-pod\n```\n", "template.yaml points to docs/troubleshooting.md#forced-pod, which is no heading there"},
 		"a pointer in Go":        {links, "internal/config/config.go", "docs/settings.md", "docs/gone.md", "internal/config/config.go points to docs/gone.md, which does not exist"},
