@@ -1,4 +1,7 @@
 // Package check finds what would go wrong in the first scale-in. It runs inside the function, and changes nothing.
+//
+// It tests a write by a call that is bound to be refused for another reason: a heartbeat with a token that no action has,
+// a put with an If-Match that no object meets, an event whose detail is not JSON. That assumes that AWS applies IAM first.
 package check
 
 import (
