@@ -1,6 +1,7 @@
 package departure
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -57,8 +58,12 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 	for _, pod := range lostSince(s.Lost, d.lastHeartbeat()) {
 		add(pod.Workload, pod.Name)
 	}
+	// The drain leaves a pod that was stuck already or has nothing to lose, so it would have gone with the instance in any case.
+	stayed := report.Pods{Stayed: cmp.Or(s.step(report.Drain).Pods, &report.Pods{}).Stayed}
 	for _, pod := range s.RunningPods() {
-		add(pod.WorkloadName(), pod.Name)
+		if !stayed.Names(pod.Name) {
+			add(pod.WorkloadName(), pod.Name)
+		}
 	}
 	if s.Drain.Listed.IsZero() {
 		for _, pod := range d.podsBeforeDrain(ctx) {

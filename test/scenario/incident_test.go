@@ -115,3 +115,20 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodThatWasStuckBeforeTheDrainIsNotKilledByClosingTheHook(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.AddNode()
+		s.stuckPod(node, 30*second)
+		s.hold(node.Instance)
+		s.after(200*second, func() { s.Cloud.CloseAction(node.Instance, sandbox.Hook, "CONTINUE") })
+
+		s.send(node.ScaleIn())
+		s.tickFor(10 * minute)
+
+		r := s.archivedReport(node)
+		s.ended(r, report.Drain, report.Done)
+		assert.Equal(t, report.Closed, r.Result)
+		assert.Empty(t, r.Harm)
+	})
+}
