@@ -24,10 +24,12 @@ type conditionWriter struct {
 	departure *Departure
 	written   node.DrainState
 	refused   bool
+	// over means that no step will run any more, so a drain that has not ended never will.
+	over bool
 }
 
 // startConditions writes the conditions until ctx ends. The function that it returns is to be called
-// after the last step, and writes how the drain has ended.
+// once no invocation will run another step, and writes how the drain has ended.
 func (d *Departure) startConditions(ctx context.Context) (writeLast func()) {
 	w := &conditionWriter{departure: d}
 	following, stop := context.WithCancel(ctx)
@@ -39,6 +41,7 @@ func (d *Departure) startConditions(ctx context.Context) (writeLast func()) {
 	return func() {
 		stop()
 		<-stopped
+		w.over = true
 		if d.snapshot().step(report.Cordon).Status == report.Done {
 			ctx, cancel := context.WithTimeout(ctx, lastConditionTimeout)
 			defer cancel()
@@ -64,6 +67,9 @@ func (w *conditionWriter) write(ctx context.Context) {
 	// Whatever else fails while the API server is away is logged already.
 	_ = retry.Do(ctx, slog.New(slog.DiscardHandler), "writing the Node's conditions", func(ctx context.Context) error {
 		state := d.snapshot().drainState()
+		if w.over && state.Phase != node.DrainCompleted && state.Phase != node.DrainIncomplete {
+			state = node.DrainState{Phase: node.DrainIncomplete, Message: "the drain was interrupted"}
+		}
 		if w.refused || state == w.written {
 			return nil
 		}

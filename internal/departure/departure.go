@@ -192,6 +192,7 @@ func (d *Departure) Run(ctx context.Context) {
 	if !d.Record().Finished() && d.options.Save == nil { // no other invocation comes back to it
 		d.undoSurges(background, workload.AtOnce, "")
 		d.restoreDraining(background, workload.AtOnce)
+		writeLastConditions()
 	}
 }
 

@@ -75,6 +75,19 @@ func TestTheConditionsOfADrainByHandStayUntilItIsUndone(t *testing.T) {
 	})
 }
 
+func TestTheConditionsOfAnInterruptedDrainByHandSayThatItIsIncomplete(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		node := s.blocked(second)
+		ctx, cancel := context.WithTimeout(t.Context(), 30*second)
+		defer cancel()
+
+		_, err := s.operator().Drain(ctx, node.Instance, operator.DrainOptions{})
+
+		require.Error(t, err)
+		s.hasConditions(node, "DrainInProgress=False Incomplete", "Drained=False Incomplete")
+	})
+}
+
 func TestTheConditionsOfAQueuedNodeSayThatItWaits(t *testing.T) {
 	virtual(t, func(_ *testing.T, s *stage) {
 		s.set("MAX_DRAINS=1")
