@@ -48,7 +48,7 @@ func newHistory(g *globals) *cobra.Command {
 				summary := fmt.Sprintf("%s: %s%s in the last %s.", d.heading(), report.Count(n, "departure"), which, &since)
 				return errors.Join(printText(out, summary), printDepartures(out, p.records), printPlans(out, p.plans))
 			}
-			return printText(out, fmt.Sprintf("%s: no departure%s began and ended in the last %s.", d.heading(), which, &since))
+			return printText(out, fmt.Sprintf("%s: no finished departure%s in the last %s.", d.heading(), which, &since))
 		},
 	}
 	cmd.Flags().Var(&since, "since", "how far back to look, such as 90m or 7d")

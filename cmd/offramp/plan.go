@@ -86,7 +86,7 @@ func printPlan(w io.Writer, heading string, p report.Plan) error {
 	for _, pod := range p.Pods {
 		pods = append(pods, []string{pod.Name, string(pod.Fate), pod.Reason})
 	}
-	balancers := [][]string{{"BALANCER", "SERVICE", "DELAY", "LEFT"}}
+	balancers := [][]string{{"BALANCER", "SERVICE", "DELAY", "DEREGISTERED"}}
 	for _, b := range p.Balancers {
 		balancers = append(balancers, []string{b.Name, orDash(b.Service), seconds(b.DelaySeconds), b.When})
 	}

@@ -33,7 +33,7 @@ func stallError(p report.GroupPlan) error {
 }
 
 func printGroupPlan(w io.Writer, heading string, p report.GroupPlan) error {
-	errs := []error{printText(w, fmt.Sprintf("%s: replacing %s of %s would take about %s.",
+	errs := []error{printText(w, fmt.Sprintf("%s: replacing %s of %s would take up to about %s.",
 		heading, report.Count(len(p.Instances), "instance"), p.Group, roughly(duration(p.EstimateSeconds))))}
 	rows := [][]string{{"WORKLOAD", "PODS", "WOULD", "WHY"}}
 	moving := len(p.With(report.Moves))

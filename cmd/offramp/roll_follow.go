@@ -107,7 +107,7 @@ func (f *follower) read(ctx context.Context, last bool) error {
 		case r.Launch != nil:
 			held[r.Action.Instance] = r
 			if r.Launch.Reason != "" {
-				f.say(r.Action.Instance, "is new, and held: "+r.Launch.Reason)
+				f.say(r.Action.Instance, "is new, and waits: "+r.Launch.Reason)
 			}
 		default:
 			departing = append(departing, r)
@@ -144,7 +144,7 @@ func hasInstance(records []record.Record, id string) bool {
 // One that was last seen long before its deadline, as when a laptop has slept, may have ended well.
 func (f *follower) launchEnded(r record.Record) {
 	if r.Launch.Reason == "" || time.Now().Before(r.Launch.Deadline) || r.Launch.Deadline.Sub(f.heldAt) > clockMargin {
-		f.say(r.Action.Instance, "is no longer held")
+		f.say(r.Action.Instance, "has left the launch hook")
 		return
 	}
 	f.say(r.Action.Instance, "its launch has timed out")

@@ -38,12 +38,12 @@ func (v statusView) departure(s snapshot, d standing) paragraph {
 	case d.Held && inForce:
 		p.add(1, "HELD: no pod is forced, and the hook is not completed")
 		if _, hold := s.HoldTimes.Longest(d.Instance); !hold.Since.IsZero() {
-			p.add(2, "held since "+moment(hold.Since, v.now)+" "+hold.Holder.String())
+			p.add(2, "held since "+moment(hold.Since, v.now)+" "+hold.String())
 		}
 	case d.Held:
-		p.add(1, "HELD: the leader has yet to see that the hold has ended")
+		p.add(1, "HELD: the hold has ended, which takes effect in a few seconds")
 	case inForce:
-		p.add(1, "the leader has yet to see the hold")
+		p.add(1, "the hold takes effect in a few seconds")
 	}
 	if d.Waiting {
 		limit := report.Count(d.MaxDrains, "node")

@@ -124,7 +124,7 @@ func (v statusView) hold(h store.Hold) string {
 		words = "until " + moment(h.Until, v.now)
 	}
 	if h.Holder != (report.Holder{}) {
-		words += " (" + h.Holder.String() + ")"
+		words += " (" + h.String() + ")"
 	}
 	return words
 }

@@ -43,7 +43,7 @@ func (c *checker) webhook(ctx context.Context) []Finding {
 	}
 	return append(one(OK, detail, ""),
 		one(Untested, "whether the webhook accepts a message can't be tried without sending one",
-			"Set WEBHOOK_EVENTS to all, and replace one instance: offramp roll NODE")...)
+			"Deploy with WebhookEvents=all, and replace one instance: offramp roll NODE")...)
 }
 
 func (c *checker) bus(ctx context.Context) []Finding {

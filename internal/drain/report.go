@@ -3,6 +3,7 @@ package drain
 import (
 	"cmp"
 	"slices"
+	"strconv"
 
 	"github.com/offramp/offramp/internal/notify"
 	"github.com/offramp/offramp/internal/record"
@@ -46,7 +47,7 @@ func (r *run) finish(p pass, options Options) report.Outcome {
 	}
 	did := "evicted " + report.Count(len(r.Report.Evicted), "pod")
 	if surged := r.Report.Surged; len(surged) > 0 {
-		did += ", had " + report.Count(len(surged), "pod") + " replaced first"
+		did += ", after a surge for " + strconv.Itoa(len(surged))
 	}
 	if removed := r.Report.Removed; len(removed) > 0 {
 		did += ", deleted " + report.Count(len(removed), "pod") + " with nothing to lose"

@@ -66,7 +66,7 @@ func (w Wait) length() time.Duration { return w.Ended.Sub(w.Began) }
 type Waits []Wait
 
 // Begin adds a wait, or updates the reason of the one that is open for the same subject.
-// The reason for which a wait stalled is kept, so that it is still known once the block has cleared.
+// After the first minute only a stall changes the reason, so that the cause is still known once the block has cleared.
 func (waits Waits) Begin(w Wait) Waits {
 	w.By = clip(w.By)
 	w.Reason = clip(w.Reason)
@@ -75,8 +75,9 @@ func (waits Waits) Begin(w Wait) Waits {
 	if i < 0 {
 		return append(slices.Clip(waits), w)
 	}
+	settled := waits[i].Stalled || w.Began.Sub(waits[i].Began) > ShortestWait
 	w.Began = waits[i].Began
-	if w == waits[i] || waits[i].Stalled && !w.Stalled {
+	if w == waits[i] || settled && !w.Stalled {
 		return waits
 	}
 	waits = slices.Clone(waits)

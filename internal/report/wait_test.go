@@ -37,3 +37,11 @@ func TestAWaitKeepsItsStartAndTheReasonForWhichItStalled(t *testing.T) {
 	assert.Equal(t, "first", first[0].Reason, "a copy has been edited")
 	assert.Empty(t, first.EndKind(start.Add(59*time.Second), WaitPod))
 }
+
+func TestAWaitKeepsTheReasonOfItsFirstMinute(t *testing.T) {
+	waits := Waits{}.Begin(Wait{Kind: WaitPod, Reason: "refused", Began: start})
+	waits = waits.Begin(Wait{Kind: WaitPod, Reason: "a broker has no node", Began: start.Add(time.Second)})
+	waits = waits.Begin(Wait{Kind: WaitPod, Reason: "that broker is starting", Began: start.Add(5 * time.Minute)})
+
+	assert.Equal(t, Waits{{Kind: WaitPod, Reason: "a broker has no node", Began: start}}, waits)
+}

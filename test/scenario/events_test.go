@@ -17,6 +17,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
+	"github.com/offramp/offramp/ssmdoc"
 )
 
 // The action that the samples in events/ are about.
@@ -267,6 +268,7 @@ func TestAPreinstalledBinaryNeedsNoUpload(t *testing.T) {
 			return cloud.Output{Stdout: `{"version":"1","removed":7}`}
 		}}})
 		s.set("ROUTE_PURGE_PATH=/opt/bin/route-purge")
+		s.Cloud.PutDocument(ssmdoc.Pinned("/opt/bin/route-purge"))
 
 		r := s.depart(node)
 

@@ -316,7 +316,7 @@ func TestAHookThatClosesUnderUsRaisesTheAlarmOfAFailedDeparture(t *testing.T) {
 		c.send(node.ScaleIn())
 		c.tickFor(10 * minute)
 
-		c.raises("FailedDepartureAlarm")
+		c.raises("FailedDepartureAlarm", "WorkloadHarmedAlarm") // the pod had yet to stop
 		assert.Equal(t, []float64{1}, c.values(metrics.Departures, "Result", "CLOSED"))
 	})
 }

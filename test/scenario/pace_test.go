@@ -73,7 +73,8 @@ func (s *stage) departInOrder(nodes ...*sandbox.Node) {
 // turnNotReady makes the Node's kubelet report Ready=False, as it does when its network has failed.
 func (s *stage) turnNotReady(n *sandbox.Node) {
 	node := n.Get()
-	node.Status.Conditions[0].Status = corev1.ConditionFalse
+	ready := slices.IndexFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool { return c.Type == corev1.NodeReady })
+	node.Status.Conditions[ready].Status = corev1.ConditionFalse
 	_, err := s.Core.Nodes().UpdateStatus(s.t.Context(), node, metav1.UpdateOptions{})
 	assert.NoError(s.t, err)
 }

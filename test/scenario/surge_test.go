@@ -85,7 +85,7 @@ func TestASingleReplicaIsReplacedBeforeItGoes(t *testing.T) {
 				s.send(event)
 				r := s.await(node)[0]
 
-				s.ended(r, report.Drain, report.Done, "evicted 1 pod, had 1 pod replaced first")
+				s.ended(r, report.Drain, report.Done, "evicted 1 pod, after a surge for 1")
 				assert.Empty(t, r.Harm)
 				assert.Len(t, other.Running(), 1)
 				assert.Len(t, s.Journal.Find(journal.PodReady, ""), 2, "one replacement")
@@ -272,7 +272,7 @@ func TestAPodWithTheSameLabelsIsNotTakenForTheReplacement(t *testing.T) {
 		pod := node.Running()[0]
 		s.AddNode().AddPods(sandbox.Pod{Name: "a-migration", App: "api"})
 
-		s.ended(s.depart(node), report.Drain, report.Done, "had 1 pod replaced first")
+		s.ended(s.depart(node), report.Drain, report.Done, "after a surge for 1")
 
 		s.soonAfter(s.at(journal.PodReady, ""), s.at(journal.PodStopping, pod), second)
 	})

@@ -73,7 +73,7 @@ func (c *Cloud) putEvents(r *request) (reply, *Fault) {
 	for _, e := range entries {
 		e.At = r.At
 		if code := c.events.errorCode(e); code != "" {
-			out.FailedEntryCount = out.FailedEntryCount + 1
+			out.FailedEntryCount++
 			out.Entries = append(out.Entries, result{ErrorCode: code})
 			continue
 		}

@@ -29,7 +29,7 @@ func (c *Cloud) terminateInGroup(r *request) (reply, *Fault) {
 func (c *Cloud) launches(group string) (ever, wanted int) {
 	for _, i := range c.instances {
 		if i.Group == group {
-			ever = ever + 1
+			ever++
 			wanted = max(wanted, i.successor)
 		}
 	}
