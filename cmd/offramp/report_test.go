@@ -17,7 +17,7 @@ import (
 
 func TestHistoryAndReportTellOfRealDepartures(t *testing.T) {
 	w := deployed(t, "ROUTE_PURGE_DOCUMENT=")
-	assert.Contains(t, offramp(t, "history").stdout, "no departure")
+	assert.Contains(t, offramp(t, "history").stdout, "no finished departure")
 	assert.Contains(t, offramp(t, "report").stderr, "no departure in the last 1d (see --since)")
 
 	h, err := handler.New(t.Context(), w.HandlerOptions(sandbox.Process{Log: slog.New(slog.DiscardHandler)}))
@@ -58,7 +58,7 @@ func TestHistoryCanShowOnlyTrouble(t *testing.T) {
 	clean, troubled := w.AddNode(), blockedNode(w)
 	work(t, w, clean.ScaleIn(), "ROUTE_PURGE_DOCUMENT=", "DRAIN_TIMEOUT=2s")
 	shows(t, w, clean.Instance, "history")
-	assert.Contains(t, offramp(t, "history", "--trouble").stdout, "no departure with trouble")
+	assert.Contains(t, offramp(t, "history", "--trouble").stdout, "no finished departure with trouble")
 	work(t, w, troubled.ScaleIn(), "ROUTE_PURGE_DOCUMENT=", "DRAIN_TIMEOUT=2s")
 
 	got := shows(t, w, troubled.Instance, "history", "--trouble")

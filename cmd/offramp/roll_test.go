@@ -361,7 +361,7 @@ func (d *dozer) Write(line []byte) (int, error) {
 
 func TestRollDoesNotTakeALaunchThatEndedUnseenToHaveTimedOut(t *testing.T) {
 	withFleet(t, 3, nil, func(t *testing.T, f *fleet) {
-		terminal := &dozer{at: regexp.MustCompile("held: (no|the) Node")}
+		terminal := &dozer{at: regexp.MustCompile("waits: (no|the) Node")}
 		cmd := &cobra.Command{}
 		cmd.SetContext(t.Context())
 		cmd.SetOut(terminal)
