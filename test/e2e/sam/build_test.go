@@ -34,7 +34,7 @@ type checkout struct {
 
 func newCheckout(t *testing.T) checkout {
 	c := checkout{t, t.TempDir()}
-	copying := exec.Command("cp", "-R", "Makefile", "template.yaml", "LICENSE", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs", "hack", "rbac", "rbac.yaml", "kustomize", "terraform", "ssmdoc", c.dir)
+	copying := exec.Command("cp", "-R", "Makefile", "template.yaml", "LICENSE", "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "SECURITY.md", "prometheus", "docs", "hack", "rbac", "rbac.yaml", "kustomize", "terraform", "ssmdoc", c.dir)
 	copying.Dir = inProject(t, ".")
 	require.NoError(t, copying.Run())
 	require.NoError(t, os.WriteFile(filepath.Join(c.dir, "go"), []byte(fakeGo), 0o700))
