@@ -228,8 +228,8 @@ Parameters:
     AllowedValues: [all, cluster]
   MemorySize:
     Type: Number
-    Description: The function's memory in MB, which also sets its share of a CPU.
-    Default: 1024
+    Description: The function's memory in MB, which also sets its share of a CPU. The default gets a whole one.
+    Default: 1769
     MinValue: 256
     MaxValue: 10240
   HistoryDays:

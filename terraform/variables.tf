@@ -158,7 +158,7 @@ variable "architecture" {
 variable "memory_size" {
   description = "The function's memory in MB, which also sets its share of a CPU."
   type        = number
-  default     = 1024
+  default     = 1769
   nullable    = false
 
   validation {

@@ -51,7 +51,7 @@ func BenchmarkFleet(b *testing.B) {
 		b.Run(fmt.Sprint("instances=", instances), func(b *testing.B) {
 			s := scaleIn{instances: instances, pods: 30, podKB: 30, targetGroups: 40, tagged: true, latency: 50 * time.Millisecond}
 			cost := s.run(b)
-			assert.Less(b, cost.peakMB, 1024.0, "Lambda would have killed the function")
+			assert.Less(b, cost.peakMB, 1769.0, "Lambda would have killed the function")
 		})
 	}
 }
@@ -123,7 +123,7 @@ func (s scaleIn) run(b *testing.B) scaleInCost {
 		}
 	}
 	var invocations sync.WaitGroup
-	leader := startEmulator(b, append(w.Environ(), "AWS_LAMBDA_FUNCTION_MEMORY_SIZE=1024"))
+	leader := startEmulator(b, append(w.Environ(), "AWS_LAMBDA_FUNCTION_MEMORY_SIZE=1769"))
 	began := time.Now()
 	invocations.Go(func() {
 		response, err := leader.Invoke(b.Context(), events[0]())
