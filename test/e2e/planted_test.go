@@ -61,7 +61,9 @@ var plantedFaults = []plantedFault{
 	},
 	{
 		name: "rule 7: a departure waits for its sinks", file: "internal/notify/notify.go",
-		right: "o.senders.Go(func() { o.send(q) })", wrong: "o.mu.Unlock(); o.send(q); o.mu.Lock()",
+		right: "o.senders.Go(func() { o.send(q) })",
+		// A drain tells of its pods under a mutex, and virtual time stands still while a goroutine waits for one.
+		wrong:  "if e.Kind == Started || e.Kind == StepEnded { o.mu.Unlock(); o.send(q); o.mu.Lock() } else { o.senders.Go(func() { o.send(q) }) }",
 		broken: "promise 3", seeds: []int{111, 115},
 	},
 	{
@@ -290,7 +292,7 @@ func simulate(t *testing.T, seeds []int, flags ...string) string {
 		names := strings.ReplaceAll(strings.Trim(fmt.Sprint(seeds), "[]"), " ", "|")
 		choice = []string{"-run", "/^(seed|fleet|ingress)-(" + names + ")$", "-seeds", fmt.Sprint(slices.Max(seeds) + 1)}
 	}
-	args := slices.Concat([]string{"test", "-vet=off"}, flags, []string{"../simulation"}, choice)
+	args := slices.Concat([]string{"test", "-vet=off", "-timeout=3m"}, flags, []string{"../simulation"}, choice)
 	output, _ := exec.CommandContext(t.Context(), "go", args...).CombinedOutput() // the output says how it went
 	return string(output)
 }
