@@ -75,6 +75,9 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 	if len(killed) == 0 || d.keepsRunning(ctx, s.Action) {
 		return
 	}
+	if s.step(report.Drain).Status == report.Done { // it saw the pods vanish before the action was seen to be closed
+		d.edit(report.Drain, func(row *report.Step) { row.Outcome = actionClosed })
+	}
 	for _, workload := range slices.Sorted(maps.Keys(killed)) {
 		reason := "was cut off: the hook was closed while " + report.List(killed[workload]) + " still ran"
 		d.addHarm(report.Harm{Workload: workload, Cause: report.Killed, Reason: reason, Began: time.Now().UTC()})

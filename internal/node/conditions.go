@@ -76,9 +76,10 @@ func (n *Node) SetMaintenancePlanned(ctx context.Context, notice string) error {
 	})
 }
 
-func (n *Node) clearConditions(ctx context.Context) error {
+// clearDrainState leaves MaintenancePlanned, which lasts as long as its notice does.
+func (n *Node) clearDrainState(ctx context.Context) error {
 	return n.patchConditions(ctx, func(node *corev1.Node, p *nodePatch) {
-		p.removeConditions(node, corev1.NodeDrainInProgress, corev1.NodeDrained, corev1.NodeMaintenancePlanned)
+		p.removeConditions(node, corev1.NodeDrainInProgress, corev1.NodeDrained)
 	})
 }
 

@@ -185,7 +185,7 @@ const TheCordon = "the cordon"
 // what cluster-autoscaler left on a node that it removed, and that has come back.
 func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
 	// The conditions go first, since no tick looks at the Node again once its label has gone. A refusal must not keep it cordoned.
-	if err := n.clearConditions(ctx); err != nil && !errors.Is(err, ErrConditionsRefused) {
+	if err := n.clearDrainState(ctx); err != nil && !errors.Is(err, ErrConditionsRefused) {
 		return nil, err
 	}
 	_, err = n.patch(ctx, "unmarking", func(node *corev1.Node, p *nodePatch) bool {

@@ -184,14 +184,47 @@ func TestTheConditionOfANoticeLastsUntilItHasPassed(t *testing.T) {
 				s.hold(node.Instance) // this keeps it from being replaced
 
 				s.deliver(noticeFor(node))
+				patches := s.KubeCalls(isStatusPatch)
 				s.tickFor(50 * minute)
 				s.hasConditions(node, "MaintenancePlanned=True AWSNotice")
+				assert.Equal(t, patches, s.KubeCalls(isStatusPatch), "a tick that changes nothing patches nothing")
 				s.tickFor(10 * minute)
 
 				s.hasConditions(node)
-				assert.Len(t, s.KubeCalls(isStatusPatch), 2)
 				assert.Empty(t, s.Cloud.Calls(func(c cloud.Call) bool { return c.Action == replaceCall }))
 			})
 		})
 	}
+}
+
+func TestTheConditionOfANoticeOutlastsADrainThatIsUndone(t *testing.T) {
+	eachNotice(t, "cordon", func(t *testing.T, s *stage, noticeFor func(*sandbox.Node) []byte) {
+		node := s.AddNode()
+		s.deliver(noticeFor(node))
+
+		_, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
+		require.NoError(t, err)
+		_, err = s.operator().Undo(t.Context(), node.Instance)
+		require.NoError(t, err)
+
+		s.hasConditions(node, "MaintenancePlanned=True AWSNotice")
+		s.tickFor(time.Hour)
+		s.hasConditions(node)
+	})
+}
+
+func TestANodeWhoseNoticePassesInAWarmPoolComesBackWithoutConditions(t *testing.T) {
+	eachNotice(t, "cordon", func(_ *testing.T, s *stage, noticeFor func(*sandbox.Node) []byte) {
+		s.withWarmPool()
+		node := s.AddNode()
+		s.deliver(noticeFor(node))
+		s.depart(node)
+		s.tickFor(time.Hour)
+		s.hasConditions(node, "DrainInProgress=False Completed", "Drained=True Completed")
+
+		node.Return()
+		s.tick()
+
+		s.hasConditions(node)
+	})
 }

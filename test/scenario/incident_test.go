@@ -111,6 +111,7 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 				r := s.archivedReport(node)
 				assert.Equal(t, report.Closed, r.Result)
 				assert.Equal(t, tc.want, fmt.Sprint(r.Harm))
+				s.ended(r, report.Drain, report.Skipped)
 			})
 		})
 	}
