@@ -163,7 +163,7 @@ func writeNew(path string, data []byte) error {
 
 func (s served) introduce(w io.Writer, stage *demo.Stage) {
 	_ = printText(w, fmt.Sprintf("Serving a pretend AWS account at %s, with the cluster %s.", s.Endpoint, sandbox.Cluster))
-	_ = printText(w, stage.Story)
+	_ = printText(w, stage.Situation)
 	fmt.Fprint(w, "\nIn another terminal:\n\n")
 	fmt.Fprintf(w, "  export OFFRAMP_ENV_VARS=%s\n  export KUBECONFIG=%s\n", shellWord(s.EnvVars), shellWord(s.Kubeconfig))
 	fmt.Fprintf(w, "  %s\n\n", strings.Join(stage.Try, "\n  "))

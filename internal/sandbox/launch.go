@@ -13,7 +13,7 @@ import (
 // LaunchHook is the name of offramp's launch hook in a world that has one.
 const LaunchHook = "offramp-launch"
 
-// Never is a time that no story reaches.
+// Never is a time that no test reaches.
 const Never = 1000 * 24 * time.Hour
 
 // WithLaunchHook returns the group with offramp's launch hook as well.

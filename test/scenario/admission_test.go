@@ -21,7 +21,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// These stories are about what admission webhooks and policies can do to an eviction, or to a patch of a Node.
+// These scenarios are about what admission webhooks and policies can do to an eviction, or to a patch of a Node.
 
 func deniesEvictions(code int32) sandbox.Webhook {
 	return sandbox.Denies("pods/eviction", code, "a pod in another zone is not ready")
@@ -143,7 +143,7 @@ func TestANodeIsCordonedAsFarAsAPolicyAllows(t *testing.T) {
 		}
 	}
 	for name, tc := range map[string]struct {
-		tell                   func(*testing.T, func(*testing.T, *stage))
+		play                   func(*testing.T, func(*testing.T, *stage))
 		policy                 func(*stage, *sandbox.Node)
 		unschedulable, tainted bool
 		warning                string
@@ -162,7 +162,7 @@ func TestANodeIsCordonedAsFarAsAPolicyAllows(t *testing.T) {
 		}, true, false, "ask an administrator"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			tc.tell(t, func(t *testing.T, s *stage) {
+			tc.play(t, func(t *testing.T, s *stage) {
 				node := s.AddNode()
 				s.AddDeployment(1, sandbox.Pod{Name: "web", Stop: second})
 				other := s.AddNode()

@@ -20,14 +20,14 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// everyWay tells a story with a target group, and with a classic balancer under each of the behaviours that AWS leaves open.
-func everyWay(t *testing.T, story func(*testing.T, *stage, cloud.Kind)) {
-	t.Run("target group", func(t *testing.T) { virtual(t, func(t *testing.T, s *stage) { story(t, s, cloud.InstanceGroup) }) })
+// everyWay runs a scenario with a target group, and with a classic balancer under each of the behaviours that AWS leaves open.
+func everyWay(t *testing.T, test func(*testing.T, *stage, cloud.Kind)) {
+	t.Run("target group", func(t *testing.T) { virtual(t, func(t *testing.T, s *stage) { test(t, s, cloud.InstanceGroup) }) })
 	for _, quirks := range []cloud.Quirks{{}, {ListsDraining: true}, {RefusesAbsent: true}, {ListsDraining: true, RefusesAbsent: true}} {
 		t.Run(fmt.Sprintf("classic, lists draining: %t, refuses absent: %t", quirks.ListsDraining, quirks.RefusesAbsent), func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.Cloud.SetQuirks(quirks)
-				story(t, s, cloud.Classic)
+				test(t, s, cloud.Classic)
 			})
 		})
 	}

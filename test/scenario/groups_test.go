@@ -15,7 +15,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// These stories are about groups for which the ordinary settings would be wrong.
+// These scenarios are about groups for which the ordinary settings would be wrong.
 
 // abandonOnFailure sets that, and makes the group retain, without which it has no effect.
 func (s *stage) abandonOnFailure() {

@@ -17,7 +17,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// failOneRead answers one read of a resource with a 503: the first, once d has passed. The story fails if none comes.
+// failOneRead answers one read of a resource with a 503: the first, once d has passed. The scenario fails if none comes.
 func (s *stage) failOneRead(resource string, d time.Duration) {
 	from := time.Now().Add(d)
 	var failed atomic.Bool

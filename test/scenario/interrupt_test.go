@@ -24,11 +24,11 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// interruption is a way to replace the worker in the middle of its work.
+// interruption is a way to replace the leader in the middle of its work.
 type interruption string
 
 const (
-	// handOver cancels the worker's invocation, which then ends in good order.
+	// handOver cancels the leader's invocation, which then ends in good order.
 	handOver interruption = "handover"
 	// crash kills its process. The stage then deletes the lease, so that the successor need not wait for it.
 	crash interruption = "crash"
@@ -36,23 +36,23 @@ const (
 
 const (
 	leaseKey = "lease.json"
-	// longestHandOver is how long a worker may take to leave, and how long a resumed drain forces nothing.
+	// longestHandOver is how long a leader may take to leave, and how long a resumed drain forces nothing.
 	longestHandOver = 5 * second
 	// lastTry is what a resumed step gets before it fails or times out, however little time it had left.
 	lastTry = 15 * second
-	// longestRenewal is the most time between two writes of the lease by a worker that can reach S3.
+	// longestRenewal is the most time between two writes of the lease by a leader that can reach S3.
 	longestRenewal = 12 * second
-	// mostTellings bounds the tries to interrupt a story. One can miss, since no two tellings take exactly as long.
-	mostTellings = 10
+	// mostRuns bounds the tries to interrupt a scenario. One can miss, since no two runs take exactly as long.
+	mostRuns = 10
 )
 
 var (
 	interruptions []interruption
-	interruptSeed = flag.Uint64("interrupt-seed", 1, "chooses the moment of each story's interruption")
+	interruptSeed = flag.Uint64("interrupt-seed", 1, "chooses the moment of each scenario's interruption")
 )
 
 func init() {
-	flag.Func("interrupt", "tell each story again with each of these `ways` to replace its worker: handover, crash", func(value string) error {
+	flag.Func("interrupt", "run each scenario again with each of these `ways` to replace its leader: handover, crash", func(value string) error {
 		for name := range strings.SplitSeq(value, ",") {
 			way := interruption(name)
 			if way != handOver && way != crash {
@@ -64,15 +64,15 @@ func init() {
 	})
 }
 
-// These two are all that a story may relax because of an interruption. Its first telling has none, and relaxes nothing.
+// These two are all that a scenario may relax because of an interruption. Its first run has none, and relaxes nothing.
 
-// interrupted reports whether the stage has replaced the worker in one of these ways. A second worker
+// interrupted reports whether the stage has replaced the leader in one of these ways. A second leader
 // repeats calls and log lines, and after a crash the report lacks the details that were not saved yet.
 func (s *stage) interrupted(ways ...interruption) bool {
-	return s.telling != nil && slices.Contains(ways, s.telling.way)
+	return s.run != nil && slices.Contains(ways, s.run.way)
 }
 
-// handOverTime is how much later something may happen because the worker was replaced.
+// handOverTime is how much later something may happen because the leader was replaced.
 func (s *stage) handOverTime() time.Duration {
 	if !s.interrupted(handOver, crash) {
 		return 0
@@ -85,55 +85,55 @@ func (s *stage) handOverTime() time.Duration {
 	return longestHandOver + second
 }
 
-// tellWithInterruptions tells a story undisturbed, and then once for each way to replace its worker.
-// A story with no worker, such as one with no bucket, is told once.
-func tellWithInterruptions(t *testing.T, ways []interruption, seed uint64, story func(*testing.T, *stage)) {
-	undisturbed := &telling{}
-	undisturbed.tell(t, story)
+// runWithInterruptions runs a scenario undisturbed, and then once for each way to replace its leader.
+// A scenario with no leader, such as one with no bucket, runs once.
+func runWithInterruptions(t *testing.T, ways []interruption, seed uint64, test func(*testing.T, *stage)) {
+	undisturbed := &scenarioRun{}
+	undisturbed.play(t, test)
 	for _, way := range ways {
 		if len(undisturbed.work) > 0 && !t.Failed() {
-			undisturbed.retell(t, way, seed, story)
+			undisturbed.replay(t, way, seed, test)
 		}
 	}
 }
 
-// retell replaces the worker at a moment that the seed chooses, and requires the same outcome.
-func (tl *telling) retell(t *testing.T, way interruption, seed uint64, story func(*testing.T, *stage)) {
+// replay replaces the leader at a moment that the seed chooses, and requires the same outcome.
+func (sr *scenarioRun) replay(t *testing.T, way interruption, seed uint64, test func(*testing.T, *stage)) {
 	name := fnv.New64()
 	_, _ = name.Write([]byte(t.Name() + string(way)))
 	random := rand.New(rand.NewPCG(seed, name.Sum64()))
-	for range mostTellings {
-		again := &telling{way: way, moment: tl.chooseMoment(random)}
+	for range mostRuns {
+		again := &scenarioRun{way: way, moment: sr.chooseMoment(random)}
 		t.Logf("-interrupt=%s -interrupt-seed=%d: at %s", way, seed, again.moment.Format("15:04:05.000000"))
-		again.tell(t, story)
-		if tl.outcome.compare(t, again.outcome, way); t.Failed() {
-			require.FailNow(t, "the story fails when its worker is replaced", again.account)
+		again.play(t, test)
+		if sr.outcome.compare(t, again.outcome, way); t.Failed() {
+			require.FailNow(t, "the scenario fails when its leader is replaced", again.account)
 		}
 		if again.replaced {
 			return
 		}
 	}
-	require.FailNow(t, "the story has a worker, but no successor ever took its place")
+	require.FailNow(t, "the scenario has a leader, but no successor ever took its place")
 }
 
-// telling is one run of a story. With no way set, it only watches.
-type telling struct {
+// scenarioRun is one run of a scenario. With no way set, it only watches.
+type scenarioRun struct {
 	way    interruption
 	moment time.Time
 
 	mu sync.Mutex
-	// worker holds the lease, and last wrote it at renewed.
-	worker  *process
+	// leader holds the lease, and last wrote it at renewed.
+	leader  *process
 	renewed time.Time
 	// invocations are those that are running.
 	invocations map[*process]*invocation
-	// work has the periods in which a worker held the lease, and could have handed it over.
+	// work has the periods in which a leader held the lease, and could have handed it over.
 	work []period
-	// victim is the worker that was interrupted, and replaced says that another process has taken the lease since.
+	// victim is the leader that was interrupted, and replaced says that another process has taken the lease since.
 	victim   *process
 	replaced bool
 
-	// These are set when the story has ended. The account is its journal and log.
+	// These are set when the scenario has ended. The account is its journal and log.
 	milestones []time.Time
 	outcome    outcome
 	account    string
@@ -147,83 +147,83 @@ type invocation struct {
 	interrupt chan struct{}
 }
 
-func (tl *telling) tell(t *testing.T, story func(*testing.T, *stage)) {
+func (sr *scenarioRun) play(t *testing.T, test func(*testing.T, *stage)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newStage(t, sandbox.Options{})
-		s.telling, tl.invocations = tl, map[*process]*invocation{}
-		if tl.way != "" {
-			s.after(time.Until(tl.moment), tl.strike)
+		s.run, sr.invocations = sr, map[*process]*invocation{}
+		if sr.way != "" {
+			s.after(time.Until(sr.moment), sr.strike)
 		}
 
-		story(t, s)
+		test(t, s)
 
-		tl.mu.Lock()
-		defer tl.mu.Unlock()
-		tl.outcome, tl.account = s.outcome(), s.account()
+		sr.mu.Lock()
+		defer sr.mu.Unlock()
+		sr.outcome, sr.account = s.outcome(), s.account()
 		if len(s.Journal.Find(journal.ScaledIn, ""))+len(s.Journal.Find(journal.Cordoned, "")) == 0 && len(s.Journal.Find(journal.ScaledOut, "")) > 0 {
-			tl.work = nil // a worker has only made sure that an instance bound for a warm pool is not departing
+			sr.work = nil // a leader has only made sure that an instance bound for a warm pool is not departing
 		}
 		if completed := s.Journal.Find(journal.Completed, ""); len(completed) > 0 {
-			// After the last completion a worker only tidies up, and leaves a successor nothing to do.
-			tl.work = slices.DeleteFunc(tl.work, func(p period) bool { return p.from.After(completed[len(completed)-1].At) })
+			// After the last completion a leader only tidies up, and leaves a successor nothing to do.
+			sr.work = slices.DeleteFunc(sr.work, func(p period) bool { return p.from.After(completed[len(completed)-1].At) })
 		}
 		for _, kind := range []journal.Kind{
 			journal.Cordoned, journal.Labelled, journal.PodStopping, journal.PodGone, journal.Detached,
 			journal.Deregistered, journal.Drained, journal.CommandSent, journal.Completed, journal.Unreachable, journal.Reachable,
 		} {
 			for _, fact := range s.Journal.Find(kind, "") {
-				tl.milestones = append(tl.milestones, fact.At)
+				sr.milestones = append(sr.milestones, fact.At)
 			}
 		}
 	})
 }
 
 // leaseWritten notes that a process has taken or renewed the lease, or else released it.
-func (tl *telling) leaseWritten(p *process, holds bool) {
-	tl.mu.Lock()
-	defer tl.mu.Unlock()
-	now, running := time.Now(), tl.invocations[p]
+func (sr *scenarioRun) leaseWritten(p *process, holds bool) {
+	sr.mu.Lock()
+	defer sr.mu.Unlock()
+	now, running := time.Now(), sr.invocations[p]
 	if running == nil {
 		return
 	}
 	// An invocation that is about to hand over by itself would leave its successor no time.
-	if p == tl.worker && now.Sub(tl.renewed) <= longestRenewal && running.deadline.Sub(now) > 30*second {
-		tl.work = append(tl.work, period{tl.renewed, now})
+	if p == sr.leader && now.Sub(sr.renewed) <= longestRenewal && running.deadline.Sub(now) > 30*second {
+		sr.work = append(sr.work, period{sr.renewed, now})
 	}
-	if tl.worker = nil; holds {
-		tl.worker, tl.renewed = p, now
-		tl.replaced = tl.replaced || tl.victim != nil && p != tl.victim
+	if sr.leader = nil; holds {
+		sr.leader, sr.renewed = p, now
+		sr.replaced = sr.replaced || sr.victim != nil && p != sr.victim
 	}
 }
 
 // chooseMoment returns a moment within the work. Most of a departure is waiting,
 // so three times in four the moment is close to something that happened.
-func (tl *telling) chooseMoment(random *rand.Rand) time.Time {
-	if len(tl.milestones) > 0 && random.IntN(4) > 0 {
+func (sr *scenarioRun) chooseMoment(random *rand.Rand) time.Time {
+	if len(sr.milestones) > 0 && random.IntN(4) > 0 {
 		for range 100 {
 			reach := []time.Duration{20 * time.Millisecond, 200 * time.Millisecond, 2 * second}[random.IntN(3)]
-			moment := tl.milestones[random.IntN(len(tl.milestones))].Add(time.Duration(random.Int64N(int64(2*reach))) - reach)
-			if slices.ContainsFunc(tl.work, func(p period) bool { return moment.After(p.from) && moment.Before(p.to) }) {
+			moment := sr.milestones[random.IntN(len(sr.milestones))].Add(time.Duration(random.Int64N(int64(2*reach))) - reach)
+			if slices.ContainsFunc(sr.work, func(p period) bool { return moment.After(p.from) && moment.Before(p.to) }) {
 				return moment
 			}
 		}
 	}
-	p := tl.work[random.IntN(len(tl.work))]
+	p := sr.work[random.IntN(len(sr.work))]
 	return p.from.Add(time.Duration(random.Float64() * float64(p.to.Sub(p.from))))
 }
 
-func (tl *telling) strike() {
-	tl.mu.Lock()
-	defer tl.mu.Unlock()
-	if running := tl.invocations[tl.worker]; running != nil {
-		tl.victim = tl.worker
+func (sr *scenarioRun) strike() {
+	sr.mu.Lock()
+	defer sr.mu.Unlock()
+	if running := sr.invocations[sr.leader]; running != nil {
+		sr.victim = sr.leader
 		close(running.interrupt)
 	}
 }
 
 // serve runs an invocation. If that is interrupted, a tick in a new process takes
-// the rest of its time, and the story gets the two responses as one.
-func (tl *telling) serve(ctx context.Context, p *process, call request) (handler.Response, error) {
+// the rest of its time, and the scenario gets the two responses as one.
+func (sr *scenarioRun) serve(ctx context.Context, p *process, call request) (handler.Response, error) {
 	if p.killed.Load() {
 		p = p.stage.function(p.settings...) // Lambda doesn't use a dead process again
 	}
@@ -231,8 +231,8 @@ func (tl *telling) serve(ctx context.Context, p *process, call request) (handler
 	if deadline, ok := ctx.Deadline(); ok && deadline.Before(running.deadline) {
 		running.deadline = deadline
 	}
-	tl.locked(func() { tl.invocations[p] = running })
-	defer tl.locked(func() { delete(tl.invocations, p) })
+	sr.locked(func() { sr.invocations[p] = running })
+	defer sr.locked(func() { delete(sr.invocations, p) })
 
 	var response handler.Response
 	var err error
@@ -249,7 +249,7 @@ func (tl *telling) serve(ctx context.Context, p *process, call request) (handler
 	case <-running.interrupt:
 	}
 
-	if tl.way == crash {
+	if sr.way == crash {
 		p.killed.Store(true)
 		cancel()
 		time.Sleep(20 * time.Millisecond) // for the requests that are on the wire
@@ -257,7 +257,7 @@ func (tl *telling) serve(ctx context.Context, p *process, call request) (handler
 	} else {
 		cancel()
 		<-returned
-		assert.Less(p.stage.t, time.Since(tl.moment), longestHandOver+second, "the worker was slow to hand over")
+		assert.Less(p.stage.t, time.Since(sr.moment), longestHandOver+second, "the leader was slow to hand over")
 	}
 	p.stage.running.Add(-1) // the successor counts in its place
 	defer p.stage.running.Add(1)
@@ -273,7 +273,7 @@ func (tl *telling) serve(ctx context.Context, p *process, call request) (handler
 }
 
 // joined is the response of an invocation, with the departures and launches that its successor ended.
-// Those that a crashed worker had ended are kept: its log has their reports.
+// Those that a crashed leader had ended are kept: its log has their reports.
 func joined(first, successor handler.Response) handler.Response {
 	if first.BatchItemFailures != nil {
 		return first // the response to an SQS batch has no reports
@@ -288,7 +288,7 @@ func joined(first, successor handler.Response) handler.Response {
 	return first
 }
 
-// ignoredIn returns the reasons that a log gives for ignoring events. A worker tells only there of those that were not its own.
+// ignoredIn returns the reasons that a log gives for ignoring events. A leader tells only there of those that were not its own.
 func ignoredIn(log string) (reasons []string) {
 	for line := range strings.Lines(log) {
 		var entry struct{ Msg, Reason string }
@@ -299,19 +299,19 @@ func ignoredIn(log string) (reasons []string) {
 	return reasons
 }
 
-func (tl *telling) locked(f func()) {
-	tl.mu.Lock()
-	defer tl.mu.Unlock()
+func (sr *scenarioRun) locked(f func()) {
+	sr.mu.Lock()
+	defer sr.mu.Unlock()
 	f()
 }
 
-// A story with no worker is told once, so a stage that could not find the worker would pass every story.
-func TestTheStageReallyReplacesTheWorker(t *testing.T) {
+// A scenario with no leader runs once, so a stage that could not find the leader would pass every scenario.
+func TestTheStageReallyReplacesTheLeader(t *testing.T) {
 	for way, handOvers := range map[interruption]int{handOver: 1, crash: 0} {
 		t.Run(string(way), func(t *testing.T) {
 			var told []*stage
 
-			tellWithInterruptions(t, []interruption{way}, 1, func(_ *testing.T, s *stage) {
+			runWithInterruptions(t, []interruption{way}, 1, func(_ *testing.T, s *stage) {
 				node := s.blocked(second)
 				s.drainTimeout(minute)
 				s.depart(node)
@@ -320,11 +320,11 @@ func TestTheStageReallyReplacesTheWorker(t *testing.T) {
 
 			require.Greater(t, len(told), 1)
 			first, last := told[0], told[len(told)-1]
-			assert.Contains(t, first.telling.outcome.facts, "db: deleted by the function")
-			assert.Contains(t, strings.Join(first.telling.outcome.statuses, "\n"), "drain done")
+			assert.Contains(t, first.run.outcome.facts, "db: deleted by the function")
+			assert.Contains(t, strings.Join(first.run.outcome.statuses, "\n"), "drain done")
 			assert.Zero(t, first.log.Lines("handing over"))
 			assert.Equal(t, handOvers, last.log.Lines("handing over"))
-			assert.Equal(t, way == crash, last.telling.victim.killed.Load())
+			assert.Equal(t, way == crash, last.run.victim.killed.Load())
 		})
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// These stories are about other controllers that change a departing Node's cordon, taints and labels.
+// These scenarios are about other controllers that change a departing Node's cordon, taints and labels.
 
 var autoscalersTaints = []corev1.Taint{
 	{Key: "DeletionCandidateOfClusterAutoscaler", Value: "1773480000", Effect: corev1.TaintEffectPreferNoSchedule},

@@ -67,11 +67,11 @@ type cloudWatch struct {
 	began time.Time
 }
 
-func monitored(t *testing.T, story func(*testing.T, *cloudWatch)) {
+func monitored(t *testing.T, test func(*testing.T, *cloudWatch)) {
 	virtual(t, func(t *testing.T, s *stage) {
 		c := &cloudWatch{stage: s, began: time.Now()}
 		s.metrics = &c.lines
-		story(t, c)
+		test(t, c)
 	})
 }
 
@@ -270,16 +270,16 @@ func TestABudgetThatGivesWayInTimeRaisesNoAlarm(t *testing.T) {
 }
 
 func TestABlockedDrainRaisesItsAlarmMinutesBeforeABudgetIsBypassed(t *testing.T) {
-	for name, story := range map[string]struct {
+	for name, test := range map[string]struct {
 		grace  time.Duration
 		bucket string
 	}{"usual": {30 * second, cloud.Bucket}, "forced at half time": {10 * minute, cloud.Bucket}, "alone": {30 * second, ""}} {
 		t.Run(name, func(t *testing.T) {
 			monitored(t, func(t *testing.T, c *cloudWatch) {
-				c.set("STATE_BUCKET="+story.bucket, "DRAIN_TIMEOUT=20m")
+				c.set("STATE_BUCKET="+test.bucket, "DRAIN_TIMEOUT=20m")
 
-				c.send(c.blocked(story.grace).ScaleIn())
-				if story.bucket == "" {
+				c.send(c.blocked(test.grace).ScaleIn())
+				if test.bucket == "" {
 					c.invocations.Wait() // without a lease, each tick would run the departure too
 					require.NoError(t, c.errors)
 					assert.Less(t, c.raises("StalledDrainAlarm", "BlockedDrainAlarm", "ForcedPodAlarm", "TickStoppedAlarm")["BlockedDrainAlarm"], c.at(journal.PodStopping, "db")-3*minute)

@@ -13,7 +13,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// These stories are about how clusters name Nodes, and how they come to have two for one instance or address.
+// These scenarios are about how clusters name Nodes, and how they come to have two for one instance or address.
 
 func noProviderID(*sandbox.Node) string { return "" }
 

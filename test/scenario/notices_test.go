@@ -21,8 +21,8 @@ import (
 
 const replaceCall = "TerminateInstanceInAutoScalingGroup"
 
-// eachNotice tells a story for both kinds of notice, with that kind's setting at the value. Either notice passes after an hour.
-func eachNotice(t *testing.T, value string, story func(t *testing.T, s *stage, noticeFor func(*sandbox.Node) []byte)) {
+// eachNotice runs a scenario for both kinds of notice, with that kind's setting at the value. Either notice passes after an hour.
+func eachNotice(t *testing.T, value string, test func(t *testing.T, s *stage, noticeFor func(*sandbox.Node) []byte)) {
 	for setting, noticeFor := range map[string]func(*sandbox.Node) []byte{
 		"REBALANCE":   (*sandbox.Node).Rebalance,
 		"MAINTENANCE": func(n *sandbox.Node) []byte { return maintenance(time.Hour, n).Announced() },
@@ -30,7 +30,7 @@ func eachNotice(t *testing.T, value string, story func(t *testing.T, s *stage, n
 		t.Run(setting, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.set(setting + "=" + value)
-				story(t, s, noticeFor)
+				test(t, s, noticeFor)
 			})
 		})
 	}
@@ -174,7 +174,7 @@ func TestANoticeThatIsLateOrNotOursChangesNothing(t *testing.T) {
 				} {
 					response, err := s.invoke(event)
 					require.NoError(t, err)
-					if s.telling == nil {
+					if s.run == nil {
 						require.Len(t, response.Ignored, 1)
 						assert.Contains(t, response.Ignored[0], reason)
 					}
@@ -249,7 +249,7 @@ func TestABurstOfRecommendationsSharesItsCallsToAutoScaling(t *testing.T) {
 		}
 		time.Sleep(30 * second)
 
-		if s.telling == nil {
+		if s.run == nil {
 			assert.Len(t, s.Journal.Find(journal.Cordoned, ""), len(nodes)/4, "with no tick")
 			assert.Less(t, s.calls("DescribeAutoScalingGroups"), 10)
 		}

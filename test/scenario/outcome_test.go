@@ -17,7 +17,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// outcome is what has become of a story's hooks, pods, volumes, load balancers and routes, without the times.
+// outcome is what has become of a scenario's hooks, pods, volumes, load balancers and routes, without the times.
 type outcome struct {
 	// facts are from the sandbox's journal. A pod that none of them says has gone still runs.
 	facts []string
@@ -28,7 +28,7 @@ type outcome struct {
 	statuses []string
 }
 
-// These parts of a name differ from one telling to the next.
+// These parts of a name differ from one run to the next.
 var (
 	worldNumber = regexp.MustCompile(`^i-0[0-9a-f]{8}`)
 	podSuffix   = regexp.MustCompile(`-[0-9a-f]+-\d{5}$`)

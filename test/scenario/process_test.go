@@ -94,10 +94,10 @@ type request func(context.Context, *handler.Handler) (handler.Response, error)
 func (p *process) serve(ctx context.Context, call request) (handler.Response, error) {
 	p.stage.running.Add(1)
 	defer p.stage.running.Add(-1)
-	if p.stage.telling == nil {
+	if p.stage.run == nil {
 		return call(ctx, p.Handler)
 	}
-	return p.stage.telling.serve(ctx, p, call)
+	return p.stage.run.serve(ctx, p, call)
 }
 
 type output struct {
@@ -136,8 +136,8 @@ func (a awsClient) Do(req *http.Request) (*http.Response, error) {
 	}
 	resp, err := a.next.Do(req)
 	wrote := err == nil && resp.StatusCode < http.StatusMultipleChoices && req.Method != http.MethodGet
-	if telling := a.process.stage.telling; telling != nil && wrote && strings.HasSuffix(req.URL.Path, "/"+leaseKey) {
-		telling.leaseWritten(a.process, req.Method == http.MethodPut)
+	if run := a.process.stage.run; run != nil && wrote && strings.HasSuffix(req.URL.Path, "/"+leaseKey) {
+		run.leaseWritten(a.process, req.Method == http.MethodPut)
 	}
 	return resp, err
 }

@@ -13,10 +13,10 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// bothKinds tells a story with a classic load balancer, and with a target group.
-func bothKinds(t *testing.T, story func(*testing.T, *stage, cloud.Kind)) {
+// bothKinds runs a scenario with a classic load balancer, and with a target group.
+func bothKinds(t *testing.T, test func(*testing.T, *stage, cloud.Kind)) {
 	for name, kind := range map[string]cloud.Kind{"classic": cloud.Classic, "target group": cloud.InstanceGroup} {
-		t.Run(name, func(t *testing.T) { virtual(t, func(t *testing.T, s *stage) { story(t, s, kind) }) })
+		t.Run(name, func(t *testing.T) { virtual(t, func(t *testing.T, s *stage) { test(t, s, kind) }) })
 	}
 }
 

@@ -19,7 +19,7 @@ import (
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
-// These stories are about instances that survive their hook. pool_test.go has the plain return from a warm pool.
+// These scenarios are about instances that survive their hook. pool_test.go has the plain return from a warm pool.
 
 func (s *stage) isAsBefore(n *sandbox.Node, before *corev1.Node) {
 	s.t.Helper()

@@ -1,8 +1,8 @@
-// Package scenario tells what goes wrong for people, one story a test, and checks
-// each from the sandbox's side. With -control-plane, the stories that need no
+// Package scenario has a test for each thing that goes wrong for people, and checks
+// each from the sandbox's side. With -control-plane, the scenarios that need no
 // long wait run on a real control plane instead, under the shipped RBAC alone.
-// With -interrupt, each story is told again with a hand-over or a crash, which must change nothing.
-// In AWS the function has the role of template.yaml, and a story fails if that falls short.
+// With -interrupt, each scenario runs again with a hand-over or a crash, which must change nothing.
+// In AWS the function has the role of template.yaml, and a scenario fails if that falls short.
 // With -terraform, it has the policy that the Terraform module renders instead.
 package scenario
 
@@ -85,12 +85,12 @@ type stage struct {
 	settings []string
 	log      sandbox.Log
 	denials  []string
-	// metrics is nil unless the story reads them.
+	// metrics is nil unless the scenario reads them.
 	metrics io.Writer
 	// editOptions, if set, changes the surroundings of every process.
 	editOptions func(*handler.Options)
-	// telling is nil unless the story is told with interruptions.
-	telling *telling
+	// run is nil unless the scenario runs with interruptions.
+	run *scenarioRun
 
 	// running counts the invocations that have not returned.
 	running     atomic.Int32
@@ -101,32 +101,32 @@ type stage struct {
 	errors      error
 }
 
-// virtual tells a story on virtual time, in the sandbox alone.
-func virtual(t *testing.T, story func(*testing.T, *stage)) {
+// virtual runs a scenario on virtual time, in the sandbox alone.
+func virtual(t *testing.T, test func(*testing.T, *stage)) {
 	if controlPlane != nil {
 		t.Skip("needs virtual time, or the stand-in")
 	}
-	anywhere(t, story)
+	anywhere(t, test)
 }
 
-// onControlPlane tells a story that needs a part of Kubernetes which the stand-in lacks.
-func onControlPlane(t *testing.T, story func(*testing.T, *stage)) {
+// onControlPlane runs a scenario that needs a part of Kubernetes which the stand-in lacks.
+func onControlPlane(t *testing.T, test func(*testing.T, *stage)) {
 	if controlPlane == nil {
 		t.Skip("needs -control-plane")
 	}
-	anywhere(t, story)
+	anywhere(t, test)
 }
 
-// anywhere tells a story that a real control plane can stage too.
-func anywhere(t *testing.T, story func(*testing.T, *stage)) {
+// anywhere runs a scenario that a real control plane can run too.
+func anywhere(t *testing.T, test func(*testing.T, *stage)) {
 	t.Parallel()
 	switch {
 	case controlPlane != nil:
-		story(t, newStage(t, sandbox.Options{Live: true, ControlPlane: &controlPlane.ControlPlane}))
+		test(t, newStage(t, sandbox.Options{Live: true, ControlPlane: &controlPlane.ControlPlane}))
 	case len(interruptions) > 0:
-		tellWithInterruptions(t, interruptions, *interruptSeed, story)
+		runWithInterruptions(t, interruptions, *interruptSeed, test)
 	default:
-		synctest.Test(t, func(t *testing.T) { story(t, newStage(t, sandbox.Options{})) })
+		synctest.Test(t, func(t *testing.T) { test(t, newStage(t, sandbox.Options{})) })
 	}
 }
 
@@ -145,15 +145,15 @@ func newStage(t *testing.T, o sandbox.Options) *stage {
 	return s
 }
 
-// account is what a failed story prints.
+// account is what a failed scenario prints.
 func (s *stage) account() string {
 	return fmt.Sprintf("journal:\n%s\nlog:\n%s", s.Journal, s.log.String())
 }
 
-// withEveryRight is for a story that needs a wider role than the template's.
+// withEveryRight is for a scenario that needs a wider role than the template's.
 func (s *stage) withEveryRight() { s.Cloud.Enforce(nil, nil) }
 
-// expectDenied says that the role must be refused these IAM actions by the end of the story.
+// expectDenied says that the role must be refused these IAM actions by the end of the scenario.
 func (s *stage) expectDenied(actions ...string) { s.denials = append(s.denials, actions...) }
 
 func (s *stage) checkDenials() {

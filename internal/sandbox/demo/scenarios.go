@@ -56,7 +56,7 @@ func setUpManual(s *Stage) {
 	s.Node, _ = populate(s.World, sandbox.NodeSpec{Instance: instance}, 3*time.Second)
 	// The token is that of events/terminate.json, so that the sample works too.
 	s.Event = sandbox.EventBridge(s.Cloud.ScaleIn(instance, "87654321-4321-4321-4321-210987654321")[0])
-	s.Story = fmt.Sprintf("%s has been scaled in, and waits on the hook for %.0f hours, or until you send the function its event.", instance, sandbox.LongestHeartbeat.Hours())
+	s.Situation = fmt.Sprintf("%s has been scaled in, and waits on the hook for %.0f hours, or until you send the function its event.", instance, sandbox.LongestHeartbeat.Hours())
 	s.Try = []string{"offramp check", "offramp plan " + s.Node.Name}
 	s.play = func(ctx context.Context) {
 		// An earlier tick would find the instance before the user has sent the event.
@@ -90,7 +90,7 @@ func setUpBlocked(s *Stage) {
 	})
 
 	s.Event = s.Node.ScaleIn()
-	s.Story = instance + " is being replaced. It runs one of three Kafka brokers, and another broker is down already. " +
+	s.Situation = instance + " is being replaced. It runs one of three Kafka brokers, and another broker is down already. " +
 		"Find out why and mend it, or offramp forces the pod in under 10 minutes."
 	s.Try = []string{"offramp status", "offramp hold " + instance + " --for 1h", "kubectl get nodes"}
 	s.play = func(ctx context.Context) {
@@ -111,7 +111,7 @@ func setUpJob(s *Stage) {
 		Name: job, Owner: "Job", Annotations: map[string]string{wait: "true", "offramp/drain-timeout": "1h"}, RunsFor: jobTakes,
 	})
 	s.Event = s.Node.ScaleIn()
-	s.Story = fmt.Sprintf("%s has been scaled in. Its pod %s has asked to be left to finish, which takes %s.", instance, job, text.Duration(jobTakes))
+	s.Situation = fmt.Sprintf("%s has been scaled in. Its pod %s has asked to be left to finish, which takes %s.", instance, job, text.Duration(jobTakes))
 	s.Try = []string{"offramp status --watch", "kubectl describe pod " + job, "kubectl annotate --overwrite pod " + job + " " + wait + "=false"}
 	s.play = s.deliver
 }
@@ -122,7 +122,7 @@ func setUpSpot(s *Stage) {
 	s.Node.AddPods(sandbox.Pod{Name: "redis-0", App: "redis", Owner: "StatefulSet", Stop: time.Second}, sandbox.Pod{Name: "encoder", Owner: "ReplicaSet", Stop: 10 * time.Minute})
 	s.AddBudget(sandbox.Budget{App: "redis", MinAvailable: 1})
 	s.Event = s.Node.Interrupt()
-	s.Story = "EC2 takes the Spot instance " + instance + " in two minutes. A PodDisruptionBudget keeps one of its pods, and another needs 10 minutes to stop."
+	s.Situation = "EC2 takes the Spot instance " + instance + " in two minutes. A PodDisruptionBudget keeps one of its pods, and another needs 10 minutes to stop."
 	s.Try = []string{"offramp status --watch", "kubectl get events", "offramp report"}
 	s.play = s.deliver
 }
@@ -136,7 +136,7 @@ func setUpRoll(s *Stage) {
 	r := roll.New(s.World, o)
 	s.Node, s.Event, s.settings = r.Old[0], sandbox.Tick, r.Settings()
 	s.metrics = &r.Alarms
-	s.Story = fmt.Sprintf("The launch template of %s has a new version, so its %d nodes are outdated. They serve traffic, and run Kafka under a "+
+	s.Situation = fmt.Sprintf("The launch template of %s has a new version, so its %d nodes are outdated. They serve traffic, and run Kafka under a "+
 		"PodDisruptionBudget, etcd with none, and a single replica. Jobs of %s start with the roll.", sandbox.Group, o.Nodes, text.Duration(o.Job))
 	s.Try = []string{"offramp plan --group " + sandbox.Group, "offramp roll " + sandbox.Group + " --batch 50", "offramp report --all --html roll.html"}
 	s.play = func(ctx context.Context) {

@@ -28,9 +28,9 @@ type Stage struct {
 	// Node is the first to leave. Event is what tells the function so; in a roll it is the tick.
 	Node  *sandbox.Node
 	Event []byte
-	// Story says what has happened, and Try has commands to run.
-	Story string
-	Try   []string
+	// Situation says what has happened, and Try has commands to run.
+	Situation string
+	Try       []string
 
 	// settings are the function's, and play is what happens once the stage is set.
 	settings []string
@@ -40,7 +40,7 @@ type Stage struct {
 	invoke   func(context.Context, []byte) ([]byte, error)
 	receiver *sandbox.Receiver
 	running  sync.WaitGroup
-	// setUp counts the journal's facts that came before the story.
+	// setUp counts the journal's facts that came before the scenario.
 	setUp int
 	notes chan Entry
 }
