@@ -37,7 +37,7 @@ func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	return o, err
 }
 
-// uncordon takes off the cordon that spareItsPods may have left when it failed. The instance is put in service even if this fails too.
+// uncordon takes off the cordon that spareItsPods may have left earlier. The instance is put in service even if this fails too.
 func (l *Launch) uncordon(ctx context.Context, o Outcome) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

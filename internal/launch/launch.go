@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/config"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/instance"
@@ -153,7 +154,8 @@ func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outc
 			return nil, again
 		}
 	}
-	if o.Cause == Unknown && o.Node != "" {
+	mayBeCordoned := r.Launch.OnTimeout == report.Abandon && change.Due(r.Launch.Deadline, time.Now())
+	if o.Result == report.Continue && o.Node != "" && mayBeCordoned {
 		l.uncordon(ctx, o)
 	}
 	return l.complete(ctx, r, o), again

@@ -156,6 +156,9 @@ func (sr *scenarioRun) play(t *testing.T, test func(*testing.T, *stage)) {
 		}
 
 		test(t, s)
+		if slices.ContainsFunc(s.Journal.Find(journal.LaunchCompleted, ""), func(f journal.Fact) bool { return f.Detail == "ABANDON" }) {
+			s.tickFor(3 * minute) // the instance now waits on the terminate hook, where a successor's tick would find it
+		}
 
 		sr.mu.Lock()
 		defer sr.mu.Unlock()

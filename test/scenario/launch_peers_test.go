@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -149,4 +150,30 @@ func TestALaunchThatIsLetInAfterAllDoesNotStayCordoned(t *testing.T) {
 		require.Equal(t, "InService", s.Cloud.State(node.Instance))
 		assert.False(t, node.Get().Spec.Unschedulable)
 	})
+}
+
+func TestALaunchIsNotJudgedByOfframpsOwnCordon(t *testing.T) {
+	for result, start := range map[string]time.Duration{"ABANDON": sandbox.Never, "CONTINUE": 10*minute + 15*second} {
+		t.Run(result, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.withLaunchHook(nil)
+				s.AddNode()
+				began := time.Now()
+				s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+					if c.Action == "CompleteLifecycleAction" && time.Since(began) < 11*minute {
+						return &cloud.Fault{Status: http.StatusInternalServerError, Code: "InternalFailure"}
+					}
+					return nil
+				})
+
+				node := s.scaleOut(sandbox.Launch{Taint: ciliumTaint, Untainted: start})
+				s.invocations.Wait()
+
+				require.Len(t, s.Journal.Find(journal.Cordoned, node.Instance), 1)
+				s.launchEnded(node, result, 11*minute, noticing)
+				assert.Equal(t, result == "ABANDON", node.Get().Spec.Unschedulable)
+				assert.NotContains(t, s.log.String(), corev1.TaintNodeUnschedulable)
+			})
+		})
+	}
 }
