@@ -101,12 +101,14 @@ nodes: build test-server
 	$(E2E) -exec '$(AS_ROOT)' -v -count=$(NODE_RUNS) -timeout 60m -run '$(NODE_CASES)' ./test/e2e/nodes
 
 # The checks that are too slow for .ci/run. A release needs both.
-VERIFY = verify-nodes verify-controllers verify-terraform verify-interrupted verify-seeds verify-faults verify-race
-.PHONY: verify $(VERIFY)
+VERIFY_ALONE = verify-nodes verify-controllers verify-terraform
+VERIFY_IN_PAIRS = verify-race verify-seeds verify-faults verify-interrupted
+.PHONY: verify $(VERIFY_ALONE) $(VERIFY_IN_PAIRS)
 
-# They run one at a time even under -j, since some run in real time.
+# The first group runs beside real programs, which a busy machine would starve. Much of the second has only one thread.
 verify:
-	$(MAKE) -j1 $(VERIFY)
+	$(MAKE) -j1 $(VERIFY_ALONE)
+	$(MAKE) -j2 $(VERIFY_IN_PAIRS)
 
 verify-nodes:
 	$(MAKE) nodes NODE_CASES=. NODE_RUNS=5
