@@ -154,7 +154,7 @@ var plantedFaults = []plantedFault{
 	{
 		name: "a notice overrules an instance's exemption", file: "internal/notice/reconcile.go",
 		right: "described.Ignored || ", wrong: "",
-		broken: "promise 4", seeds: []int{421, 481},
+		broken: "promise 4", seeds: []int{100, 263, 283},
 	},
 	{
 		name: "a protected pod is forced after 15 minutes", file: "internal/drain/options.go",
