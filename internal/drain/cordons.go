@@ -50,6 +50,20 @@ func (c *Cluster) ExpectCordon(instances ...string) (cordoned func()) {
 	})
 }
 
+// awaitCordons waits for the other nodes' cordons. Only evictions need those, so the node may leave its load balancers meanwhile.
+func (r *run) awaitCordons(ctx context.Context) {
+	options, _ := r.Options()
+	waiting, done := context.WithCancel(ctx)
+	go func() {
+		defer done()
+		r.node.cluster.cordons.await(waiting, options)
+	}()
+	r.node.cluster.services.get(r.node.Client).AwaitAnswer(waiting)
+	r.Pods.AwaitAnswer(waiting)
+	r.tellIfNoneTakesTraffic()
+	<-waiting.Done()
+}
+
 func (p *pendingCordons) await(ctx context.Context, o Options) {
 	p.mu.Lock()
 	pending := slices.Collect(maps.Values(p.pending))

@@ -87,9 +87,9 @@ type run struct {
 // Drain evicts the node's pods and watches them go. It returns when each has gone
 // or run out of time, or else when ctx ends, with no outcome.
 func (n *Node) Drain(ctx context.Context, job Job) report.Outcome {
-	options, _ := job.Options()
-	n.cluster.cordons.await(ctx, options)
-	r := &run{Job: job, node: n, started: time.Now(), follower: n.cluster.Workloads.NewFollower(n.Name)}
+	r := &run{Job: job, node: n, follower: n.cluster.Workloads.NewFollower(n.Name)}
+	r.awaitCordons(ctx)
+	r.started = time.Now()
 	r.restore()
 	defer r.releaseWorkloads()
 	defer r.requests.goroutines.Wait()

@@ -27,7 +27,7 @@ type Traffic struct {
 // TakesTrafficByNode reports whether some load balancer may reach the pod through this node alone.
 func (p Pod) TakesTrafficByNode() bool { return p.HostPort || p.ServicesUnknown || len(p.Local) > 0 }
 
-// tellIfNoneTakesTraffic lets the node leave its load balancers while its drain waits in the backlog.
+// tellIfNoneTakesTraffic lets the node leave its load balancers while its drain waits to begin.
 func (r *run) tellIfNoneTakesTraffic() {
 	services := r.node.cluster.services.get(r.node.Client).View()
 	if r.Pods.HasNone(func(p Pod) bool { return p.MustGo() && withServices(p, services).TakesTrafficByNode() }) {

@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
@@ -123,4 +125,25 @@ func TestHealthThatLagsADeregistrationIsWaitedFor(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestADeregistrationDoesNotWaitForAnotherNodesCordon(t *testing.T) {
+	bothKinds(t, func(t *testing.T, s *stage, kind cloud.Kind) {
+		node, slow := s.AddNode(), s.AddNode()
+		node.AddPods(sandbox.Pod{Name: "web"})
+		s.targetsOf(cloud.BalancerSpec{Name: "web", Kind: kind, Delay: minute}, node, s.AddNode())
+		began := time.Now()
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Verb == "patch" && c.Name == slow.Name && time.Since(began) < 15*second {
+				return apierrors.NewServiceUnavailable("etcd is slow")
+			}
+			return nil
+		})
+
+		s.departAll(node, slow)
+
+		cordoned := s.at(journal.Cordoned, slow.Instance)
+		assert.Less(t, s.at(journal.Deregistered, node.Instance), cordoned-5*second)
+		assert.GreaterOrEqual(t, s.at(journal.PodStopping, "web"), cordoned)
+	})
 }
