@@ -77,18 +77,20 @@ func (d *departure) judgeLate() {
 	}
 }
 
-// neighbourWaits is when a pod of web kept the node in its load balancer. A node leaves for all of its pods that take traffic by node at once.
+// neighbourWaits is when a pod of web kept the node in its load balancers. A node leaves for all of its pods that take traffic by node at once.
 func (d *departure) neighbourWaits(b balancerHistory, down spans) (waits spans) {
-	i := slices.IndexFunc(d.balancers, func(b balancerHistory) bool { return b.Role == webLocal })
-	if i < 0 || b.Role != ingressLocal || d.idleFrom(b) == 0 {
+	if b.Role != ingressLocal || d.idleFrom(b) == 0 {
 		return nil
 	}
-	for _, pod := range d.pods {
-		if pod.Kind == web {
-			waits = slices.Concat(waits, d.blockedWaits(pod, down), d.healthCheckWaits(d.balancers[i]))
+	for _, local := range d.balancers {
+		registered := span{0, firstFrom(local.deregistered, d.open.From)}
+		for _, pod := range d.pods {
+			if local.Role == webLocal && pod.Kind == web {
+				waits = append(waits, slices.Concat(d.blockedWaits(pod, down), d.healthCheckWaits(local)).within(registered)...)
+			}
 		}
 	}
-	return waits.within(span{0, firstFrom(d.balancers[i].deregistered, d.open.From)}).extended(pollTime)
+	return waits.extended(pollTime)
 }
 
 // healthCheckWaits is when a new pod of web was ready, and its node had yet to pass the load balancer's health checks.
@@ -311,7 +313,7 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 				}
 			}
 		}
-		down = slices.Concat(down, d.balancerWaits(down))
+		down = slices.Concat(down, d.balancerWaits(down), d.otherWebPodsDraining())
 	}
 	if pod.Kind == single { // nothing protects it
 		timeout = orPatience(d.plan.timeoutOf(pod.podPlan))
@@ -336,6 +338,25 @@ func (d *departure) blockedWaits(pod podHistory, down spans) (waits spans) {
 		waits = append(waits, blocked.within(allowed)...)
 	}
 	return waits
+}
+
+// otherWebPodsDraining is when a pod of web on another node was still running, and its load balancer was within its delay.
+func (d *departure) otherWebPodsDraining() (draining spans) {
+	for _, b := range d.balancers {
+		for _, n := range d.departing {
+			at := firstFrom(d.times(journal.Deregistered, n.Instance, b.Spec.Name), 0)
+			if b.Role != webLocal || n == d.node || at == never {
+				continue
+			}
+			delay := spans{{at, at + max(b.Spec.Delay, b.RaisedDelay)}}
+			for _, name := range d.podsOn(n) {
+				if d.plan.pod(name).Kind == web {
+					draining = append(draining, delay.within(span{0, d.firstTime(journal.PodStopping, name)})...)
+				}
+			}
+		}
+	}
+	return draining
 }
 
 // surgeWaits is when a replacement was starting, another pod had the Deployment's one place for a surge, or the pod was leaving its Services.
