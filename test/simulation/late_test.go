@@ -123,18 +123,20 @@ func (d *departure) judgeIdle(what string, wait span, reasons spans) {
 func (d *departure) movingWaits(down spans) (waits spans) {
 	paused := slices.Concat(down, d.unidentified(), d.unreachable, d.holdWaits())
 	stalling := limited(d.open, stallTime, paused, slices.Concat(d.clockRestarts(), d.resumptions(down)))
+	// A hold stops the timeouts of pods, so one that is blocked goes on waiting, and keeps what it may need.
+	stopped := slices.Concat(down, d.holdWaits())
 	for _, pod := range d.pods {
 		var moving spans
 		switch pod.Kind {
 		case critical:
 			continue
 		case job, protected, single:
-			moving = d.blockedWaits(pod, down)
+			moving = d.blockedWaits(pod, stopped)
 		case web:
-			moving = slices.Concat(d.blockedWaits(pod, down), d.balancerWaits(down))
+			moving = slices.Concat(d.blockedWaits(pod, stopped), d.balancerWaits(down))
 		case quorum:
 			short := span{firstFrom(d.forcedOf(quorum), 0), never}
-			moving = slices.Concat(stalling, d.blockedWaits(pod, down).within(short))
+			moving = slices.Concat(stalling, d.blockedWaits(pod, stopped).within(short))
 		case underPDB, storage, denied:
 			moving = stalling
 		default:
