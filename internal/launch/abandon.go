@@ -33,8 +33,7 @@ func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	}
 	o.Result = report.Continue
 	o.Reason = "it is put in service, since it runs " + report.List(pods) + ": " + o.Reason
-	_, err = n.Unmark(ctx)
-	return o, err
+	return o, n.Uncordon(ctx)
 }
 
 // uncordon takes off the cordon that spareItsPods may have left earlier. The instance is put in service even if this fails too.
@@ -43,7 +42,7 @@ func (l *Launch) uncordon(ctx context.Context, o Outcome) {
 	defer cancel()
 	n, err := l.Nodes.Find(ctx, node.Lookup{Instance: o.Instance, LikelyName: o.Node, ByAddress: true})
 	if n != nil {
-		_, err = n.Unmark(ctx)
+		err = n.Uncordon(ctx)
 	}
 	if err != nil {
 		l.Cluster.log.Warn("could not make sure that a new node is not cordoned", "instance", o.Instance, "node", o.Node, "error", err)

@@ -61,16 +61,17 @@ func IsStartupTaint(t corev1.Taint) bool {
 }
 
 // Obstacles returns the taints that keep pods off a new Node, with a cordon as one of them. It leaves out what comes off
-// once the instance is in service: offramp's own cordon, and what a departure has left on a Node that is back from a warm pool.
+// once the instance is in service: the launch's own cordon, and what a departure has left on a Node that is back from a warm pool.
 func Obstacles(n *corev1.Node) (taints []corev1.Taint) {
 	parked := n.Labels[parkedLabel] != ""
+	drainedByHand := hasDrainState(n) && !parked
 	for _, t := range n.Spec.Taints {
-		leftOver := isOurs(t) || parked && isAutoscalers(t)
+		leftOver := isOurs(t) && !drainedByHand || parked && isAutoscalers(t)
 		if t.Effect != corev1.TaintEffectPreferNoSchedule && t.Key != corev1.TaintNodeUnschedulable && !leftOver {
 			taints = append(taints, corev1.Taint{Key: t.Key, Effect: t.Effect})
 		}
 	}
-	if n.Spec.Unschedulable && !parked && !slices.Contains(marksOf(n), markCordon) {
+	if n.Spec.Unschedulable && !parked && (drainedByHand || !slices.Contains(marksOf(n), markCordon)) {
 		taints = append(taints, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule})
 	}
 	return taints

@@ -224,6 +224,15 @@ func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
 	return removed, err
 }
 
+// Uncordon is Unmark for a launch's own cordon. It leaves a Node alone that somebody has drained.
+func (n *Node) Uncordon(ctx context.Context) error {
+	if n.inDrain {
+		return nil
+	}
+	_, err := n.Unmark(ctx)
+	return err
+}
+
 // Delete removes the Node, but not another that has taken its name.
 func (n *Node) Delete(ctx context.Context) error {
 	if n.UID == "" {

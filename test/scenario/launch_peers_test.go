@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/offramp/offramp/internal/operator"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
 	"github.com/offramp/offramp/internal/sandbox/cloud"
@@ -176,4 +177,22 @@ func TestALaunchIsNotJudgedByOfframpsOwnCordon(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALaunchLeavesADrainByHandInForce(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.withLaunchHook(nil)
+		s.AddNode()
+		node := s.scaleOut(sandbox.Launch{Taint: ciliumTaint, Untainted: 2 * minute})
+		time.Sleep(minute)
+		_, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
+		require.NoError(t, err)
+		// A pod that tolerates the cordon makes offramp put the instance in service at the timeout.
+		node.AddPods(sandbox.Pod{Name: "pinned"})
+
+		s.invocations.Wait()
+
+		s.launchEnded(node, "CONTINUE", 10*minute, noticing)
+		assert.True(t, node.Get().Spec.Unschedulable)
+	})
 }
