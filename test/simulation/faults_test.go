@@ -15,6 +15,9 @@ import (
 // callFailed is a call to the API server that has failed by chance. It has the resource as its subject, and the verb as its detail.
 const callFailed journal.Kind = "call failed"
 
+// replyLost is a deregistration that has taken effect, and has failed all the same. The SDK then sends it again.
+const replyLost journal.Kind = "reply lost"
+
 // injectFaults makes the APIs fail as the plan says.
 func (s *simulation) injectFaults() {
 	for _, o := range s.plan.Outages {
@@ -65,6 +68,9 @@ func (s *simulation) awsFault(c cloud.Call) *cloud.Fault {
 		return cloud.Throttle(c)
 	}
 	broken.AfterEffect = s.chance.percent(50)
+	if broken.AfterEffect && strings.HasPrefix(c.Action, "Deregister") {
+		s.Journal.Add(replyLost, "deregistration", "")
+	}
 	return broken
 }
 
