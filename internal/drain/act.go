@@ -29,8 +29,19 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 		}
 	case force:
 		r.force(ctx, t, p, d)
+	case keep:
+		t.keep()
 	}
 	return time.Time{}
+}
+
+// keep forgets the requests for a pod that now has to wait. The pods that it waits for may be waiting for it to count.
+func (t *tracked) keep() {
+	for _, w := range t.workloads {
+		w.Keep(t.UID)
+	}
+	t.attempts = attempts{noSurge: t.noSurge}
+	t.state.Request, t.state.Harm, t.state.Outage = "", report.Harm{}, record.Outage{}
 }
 
 func (r *run) surge(ctx context.Context, t *tracked, unreached int) {

@@ -31,11 +31,12 @@ func (r *run) readCapacity(ctx context.Context, p podState, risk risk) (again ti
 		return func() {
 			now := time.Now()
 			r.readingCapacity = false
-			r.nextCapacityRead = now.Add(capacityPoll)
-			if err == nil {
-				r.capacity.read = now
+			if err != nil {
+				r.nextCapacityRead = now.Add(maxRetryPause)
+				return
 			}
-			if err == nil && booting {
+			r.capacity.read, r.nextCapacityRead = now, now.Add(capacityPoll)
+			if booting {
 				r.capacity.booting = now
 			}
 		}

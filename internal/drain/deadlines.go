@@ -12,7 +12,7 @@ import (
 // This file says when a pod's time is up.
 
 const (
-	// statusLag is how long a workload gets to show that one of its pods has been forced.
+	// statusLag is how long a workload and its PDB get to show that a pod has been forced, or has become ready.
 	statusLag = 5 * time.Second
 	// A warning comes a sixteenth of the wait ahead, but at least shortestWarningTime, unless half of the wait is less.
 	// That leaves an operator time to hold the departure.
@@ -33,7 +33,7 @@ func (q queue) recoveredAt() time.Time {
 	if !q.Recovered || q.reclosed {
 		return time.Time{}
 	}
-	return q.Forced.At.Add(statusLag)
+	return change.Latest(q.Forced.At, q.AllReadySince).Add(statusLag)
 }
 
 // nextAt is when the next pod may follow: on recovery, or after a further timeout.

@@ -44,6 +44,8 @@ const (
 	withdraw
 	evict
 	force
+	// keep calls off a request that has had no effect, so that the pod's workload counts it as available again.
+	keep
 	giveUp
 )
 
@@ -161,7 +163,7 @@ func decide(p podState) (d decision) {
 	default:
 		d = p.awaitSafeEviction()
 	}
-	if until := p.othersConfirmedAt(); d.action == evict && p.now.Before(until) {
+	if until := p.othersConfirmedAt(); (d.action == withdraw || d.action == evict) && p.now.Before(until) {
 		d.action = wait
 		p.wakeAt(&d, until)
 	}
@@ -179,7 +181,7 @@ func decide(p podState) (d decision) {
 }
 
 // othersConfirmedAt is until when a workload's last ready pod waits for the requests for the others to take effect.
-// If one fails, this pod is not the last, and has to be withdrawn first.
+// If one fails, this pod is not the last.
 func (p podState) othersConfirmedAt() time.Time {
 	if !p.isLastReady() || p.workload.Reserved || p.workload.UnconfirmedSince.IsZero() {
 		return time.Time{}
@@ -274,7 +276,13 @@ func (p podState) awaitSafeEviction() decision {
 		d.warnAt = WarningTime(change.Latest(p.clock, d.evictAt.Add(-p.options.patience())), d.evictAt)
 	}
 	p.wakeAt(&d, ends)
-	p.surgeIfDue(&d, d.risk)
+	if p.workload == nil || !p.workload.Reserved || p.deregistered {
+		p.surgeIfDue(&d, d.risk)
+	} else if settled := p.attempts.evictAt.Add(effectTime); p.now.Before(settled) {
+		p.wakeAt(&d, settled)
+	} else {
+		d.action = keep
+	}
 	return d
 }
 

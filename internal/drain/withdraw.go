@@ -9,11 +9,13 @@ import (
 )
 
 // needsWithdrawal reports whether to take the pod out of its Services before its eviction.
-// A workload's last ready pod is not withdrawn, since its requests have nowhere else to go.
+// A pod is not withdrawn if its requests have nowhere else to go. Pods that have been told to go may still take them,
+// and a kubelet that has put this pod back is about to put back the others that were withdrawn with it.
 func (p podState) needsWithdrawal() bool {
 	serving := p.pod.serving() && p.pod.inService
 	possible := p.attempts.withdrawals < workload.MaxWithdrawals && !change.Due(p.latestStart(), p.now)
-	return serving && possible && p.pod.inReplicaSet() && !p.pod.hasPreStop && !p.isLastReady()
+	alone := p.isLastReady() && p.workload.Serving == 0 && p.attempts.withdrawals == 0
+	return serving && possible && p.pod.inReplicaSet() && !p.pod.hasPreStop && !alone
 }
 
 // withdrawalEnds is when a pod that has been withdrawn may be evicted. It is zero for any other.

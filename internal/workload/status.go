@@ -30,8 +30,10 @@ type Status struct {
 	Ready, Available int
 	// Unreached counts those that are left out of both, since their instances are not healthy targets.
 	Unreached int
-	// ReadySince is when the first of its ready pods became ready, if that is known.
-	ReadySince time.Time
+	// Serving counts its other pods that are ready, even if they have been told to go.
+	Serving int
+	// ReadySince and AllReadySince are when the first and the last of its ready pods became ready, if that is known.
+	ReadySince, AllReadySince time.Time
 	// Reserved means that this pod has been told to go.
 	Reserved bool
 	// UnconfirmedSince is the latest time at which a pod that is still ready was told to go.
@@ -63,13 +65,14 @@ type Status struct {
 
 // count is the part of a Status that takes a pass over the workload's pods.
 type count struct {
-	replicas, ready, available, departing int
+	replicas, serving, ready, available, departing int
 	// surged counts the surges under way, and surgeTarget is how many available pods complete them.
 	surged, surgeTarget int
 	// availableOwned leaves out the pods that are surged.
 	availableOwned int
 	// startedAt is when the newest pod that is still starting appeared, and stopsUntil is when the last grace period ends.
-	readySince, startedAt, stopsUntil    time.Time
+	startedAt, stopsUntil                time.Time
+	readySince, allReadySince            time.Time
 	unschedulableSince, unconfirmedSince time.Time
 	newestScheduled, newestUnschedulable time.Time
 	unready                              []string
@@ -94,7 +97,9 @@ func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Sta
 		Replicas:           c.replicas,
 		Ready:              c.ready,
 		Available:          c.available,
+		Serving:            c.serving,
 		ReadySince:         c.readySince,
+		AllReadySince:      c.allReadySince,
 		Reserved:           w.isGoing(pod),
 		UnconfirmedSince:   c.unconfirmedSince,
 		Departing:          c.departing + 1,
@@ -117,6 +122,9 @@ func (w *Workload) StatusWith(traffic Traffic, pod types.UID, now time.Time) Sta
 	s.Floor = w.spec.floor(c.replicas)
 	s.MaySurge = c.surged < w.spec.surgeLimit(c.replicas)
 	m := w.members[pod]
+	if m.ready {
+		s.Serving--
+	}
 	if w.isReady(m) {
 		s.Ready--
 		s.Departing--
@@ -204,6 +212,7 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 		c.surgeTarget = max(c.surgeTarget, target) // surges that overlap all count from before the first
 	}
 	if m.ready {
+		c.serving++
 		c.unconfirmedSince = change.Latest(c.unconfirmedSince, w.going[m.uid])
 	} else {
 		c.unready = append(c.unready, m.name+" "+m.whyNotReady)
@@ -215,6 +224,7 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 	case w.isReady(m):
 		c.ready++
 		c.readySince = change.Earliest(c.readySince, m.readySince)
+		c.allReadySince = change.Latest(c.allReadySince, m.readySince)
 		if onDepartingNode {
 			c.departing++
 		}

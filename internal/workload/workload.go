@@ -155,7 +155,7 @@ func (w *Workload) Release(pod types.UID) {
 	})
 }
 
-// Keep is Release that also undoes Deregister, for a pod that its drain leaves behind.
+// Keep is Release that also undoes Deregister, for a pod that stays.
 func (w *Workload) Keep(pod types.UID) {
 	w.edit(func() { delete(w.deregistered, pod) })
 	w.Release(pod)

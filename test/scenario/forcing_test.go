@@ -64,8 +64,9 @@ func TestTheNextPodIsForcedOnceItsPDBHasRecovered(t *testing.T) {
 
 		forced := s.times(journal.Deleted)
 		require.Len(t, forced, 3)
-		s.soonAfter(minute+second, forced[1]-forced[0], 2*second)
-		s.soonAfter(minute+second, forced[2]-forced[1], 2*second)
+		// A pod takes a second to stop and a minute to start, and the PDB then gets 5 s to open.
+		s.soonAfter(minute+6*second, forced[1]-forced[0], 2*second)
+		s.soonAfter(minute+6*second, forced[2]-forced[1], 2*second)
 	})
 }
 
@@ -132,6 +133,24 @@ func TestAPodWhosePDBHasRecoveredIsNotForcedForOneEvictionThatFails(t *testing.T
 
 		assert.Len(t, s.times(journal.Deleted), 1)
 		assert.Len(t, s.times(journal.Evicted), 2)
+	})
+}
+
+func TestAPDBGetsAMomentToOpenOnceItsWorkloadHasRecovered(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.drainTimeout(5 * minute)
+		nodes := s.brokers()
+		staying := nodes[2].Running()[0]
+		s.fill(nodes[2])
+		s.SetHealth(staying, sandbox.Unready) // so the PDB is never seen to be open
+		time.Sleep(second)
+		s.after(7*minute, func() { s.AddNode() })
+		s.after(7*minute+2*second, func() { s.SetHealth(staying, sandbox.Healthy) })
+
+		s.departAll(nodes[:2]...)
+
+		assert.Len(t, s.times(journal.Deleted), 1)
+		assert.Len(t, s.times(journal.Evicted), 1)
 	})
 }
 

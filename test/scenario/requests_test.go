@@ -118,6 +118,30 @@ func TestAPodThatItsKubeletPutsBackIsWithdrawnAgain(t *testing.T) {
 	}
 }
 
+// All three go at once when their surge is given up. The last has no withdrawal, and with some of these delays the kubelet then puts the other two back.
+func TestNoPodIsEvictedFromItsServiceWhileAnotherCouldTakeItsRequests(t *testing.T) {
+	for delay := 7 * second; delay < 10*second; delay += second {
+		t.Run(fmt.Sprint(delay), func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				node := s.AddNode()
+				s.AddDeployment(3, sandbox.Pod{Name: "web", Stop: second}, rolling(1, 3))
+				s.AddClusterIP("web")
+				time.Sleep(delay)
+
+				s.depart(node)
+
+				require.Len(t, s.Journal.Find(journal.Evicted, ""), 3)
+				facts := s.Journal.Since(0)
+				for i, f := range facts[1:] {
+					if f.Kind == journal.ReadyPods && f.Subject == "web" && facts[i].Kind == journal.PodStopping {
+						assert.Equal(t, "0", f.Detail, "%s was still ready when it was evicted", facts[i].Subject)
+					}
+				}
+			})
+		})
+	}
+}
+
 func TestAPodThatIsBlockedStaysInItsServices(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		node := s.nodes(2)[0]

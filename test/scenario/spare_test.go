@@ -156,6 +156,31 @@ func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
 	})
 }
 
+func TestAPodWhoseEvictionFailedCountsAgainWhileItWaits(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		first := s.single(20 * second)
+		next := s.AddNode()
+		until := time.Now().Add(25 * second)
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource == "pods/eviction" && time.Now().Before(until) {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+		// The first pod's replacement is still starting then, so it is evicted at once. It turns ready while that fails.
+		s.after(10*second, func() {
+			s.AddNode()
+			s.send(next.ScaleIn())
+		})
+
+		s.depart(first)
+		s.await(next)
+
+		s.soonAfter(25*second, s.completed(first), 20*second)
+		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
+	})
+}
+
 func TestAWorkloadThatWasDegradedAlreadyStillLosesOnePodAtATime(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		nodes := s.nodes(4)

@@ -258,6 +258,25 @@ func TestTheOnlyReplicaWaitsForANodeThatIsBooting(t *testing.T) {
 	}
 }
 
+func TestAFailedLookForABootingNodeIsSoonRepeated(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		node := s.single(second, recreate)
+		s.AddNode()
+		until := time.Now().Add(3 * second)
+		s.InterceptKube(func(c apiserver.Call) error {
+			cordoned := len(s.Journal.Find(journal.Cordoned, "")) > 0
+			if c.Resource == "nodes" && c.Verb == "list" && cordoned && time.Now().Before(until) {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+
+		s.depart(node)
+
+		s.soonAfter(3*second, s.at(journal.Evicted, ""), 5*second)
+	})
+}
+
 func TestAnOutageIsForeseenTimedAndToldWithoutHoldingTheHook(t *testing.T) {
 	monitored(t, func(t *testing.T, c *cloudWatch) {
 		receiver := c.withWebhook()
