@@ -29,19 +29,8 @@ func (r *run) act(ctx context.Context, t *tracked, p podState, d decision) (agai
 		}
 	case force:
 		r.force(ctx, t, p, d)
-	case keep:
-		t.keep()
 	}
 	return time.Time{}
-}
-
-// keep forgets the requests for a pod that now has to wait. The pods that it waits for may be waiting for it to count.
-func (t *tracked) keep() {
-	for _, w := range t.workloads {
-		w.Keep(t.UID)
-	}
-	t.attempts = attempts{noSurge: t.noSurge}
-	t.state.Request, t.state.Harm, t.state.Outage = "", report.Harm{}, record.Outage{}
 }
 
 func (r *run) surge(ctx context.Context, t *tracked, unreached int) {
@@ -97,7 +86,10 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 	before := t.state
 	t.asked = t.circumstances()
 	t.changedSinceAsked = false
-	t.state.Harm = cmp.Or(p.harm(d.risk), before.Harm)
+	if !pod.withdrawn { // otherwise the harm is that of the withdrawal
+		t.state.Harm = report.Harm{}
+	}
+	t.state.Harm = cmp.Or(p.harm(d.risk), t.state.Harm)
 	if d.action == evict {
 		r.noteRequest(t, p, record.Eviction, "")
 	}
@@ -196,6 +188,25 @@ func (t *tracked) reserve(forced bool) (settle func(mayHaveEffect bool)) {
 	}
 }
 
+// callOffRequests forgets each request that has had no effect, and has not been repeated. Its pod counts as available
+// again, since the pods that it now waits for may be waiting for it. It returns when to look again.
+func (r *run) callOffRequests(now time.Time) (again time.Time) {
+	for uid, t := range r.tracked {
+		switch {
+		case t.inFlight || t.isAlreadyLeaving():
+		case change.Due(t.callOffAt, now):
+			for _, w := range t.workloads {
+				w.CallOff(uid)
+			}
+			t.state.Request, t.state.Harm, t.state.Outage = "", report.Harm{}, record.Outage{}
+			t.callOffAt = time.Time{}
+		default:
+			again = change.Earliest(again, t.callOffAt)
+		}
+	}
+	return again
+}
+
 // noteRequest records a request that may make the pod stop, and what that would cost.
 func (r *run) noteRequest(t *tracked, p podState, request record.Request, reason string) {
 	t.state.Request = request
@@ -222,15 +233,17 @@ func (r *run) countRound(t *tracked) {
 func (r *run) applyAnswer(t *tracked, what action, a answer, before record.Pod) {
 	now := time.Now()
 	t.inFlight = false
-	if !a.mayHaveEffect(what) {
+	t.count++
+	t.evictAt = now.Add(a.pause(t.count))
+	if a.mayHaveEffect(what) {
+		t.callOffAt = t.evictAt.Add(effectTime)
+	} else {
 		t.state.Request, t.state.Reason = before.Request, before.Reason
 		t.state.Harm, t.state.Outage = before.Harm, before.Outage
 	}
 	if a.verdict == refused || a.verdict == refusedByPDB {
 		t.state.Harm = report.Harm{} // an earlier withdrawal may have recorded some
 	}
-	t.count++
-	t.evictAt = now.Add(a.pause(t.count))
 	if what == force {
 		t.deleteAt = t.evictAt
 	}

@@ -44,8 +44,6 @@ const (
 	withdraw
 	evict
 	force
-	// keep calls off a request that has had no effect, so that the pod's workload counts it as available again.
-	keep
 	giveUp
 )
 
@@ -276,13 +274,7 @@ func (p podState) awaitSafeEviction() decision {
 		d.warnAt = WarningTime(change.Latest(p.clock, d.evictAt.Add(-p.options.patience())), d.evictAt)
 	}
 	p.wakeAt(&d, ends)
-	if p.workload == nil || !p.workload.Reserved || p.deregistered {
-		p.surgeIfDue(&d, d.risk)
-	} else if settled := p.attempts.evictAt.Add(effectTime); p.now.Before(settled) {
-		p.wakeAt(&d, settled)
-	} else {
-		d.action = keep
-	}
+	p.surgeIfDue(&d, d.risk)
 	return d
 }
 

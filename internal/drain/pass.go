@@ -44,11 +44,12 @@ func (r *run) pass(ctx context.Context, v views, options Options) pass {
 		return pass{over: change.Due(giveUpAt, now), err: v.pods.Err, wake: giveUpAt}
 	}
 	r.track(v, options, now)
+	nextCallOff := r.callOffRequests(now)
 	leaving := r.leaving()
 	r.tellPods(leaving)
 
 	namespacesAwaited := r.awaitNamespaces(v.namespaces, options, now)
-	p := pass{over: r.requests.open == 0, undecided: !namespacesAwaited.IsZero(), wake: namespacesAwaited}
+	p := pass{over: r.requests.open == 0, undecided: !namespacesAwaited.IsZero(), wake: change.Earliest(namespacesAwaited, nextCallOff)}
 	var n news
 	// Pods of this priority or above wait for those that came before them in the loop.
 	keptFrom := int64(math.MaxInt64)

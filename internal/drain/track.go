@@ -34,6 +34,8 @@ type tracked struct {
 	allowedSince time.Time
 	// grace is that of the last request.
 	grace time.Duration
+	// callOffAt is when the last request that may have had an effect is known to have had none, unless the pod is stopping by then.
+	callOffAt time.Time
 
 	// workloads are those that are followed for it, by key, and own is its controller's among them.
 	workloads map[string]*workload.Workload
@@ -72,6 +74,9 @@ func (r *run) track(v views, options Options, now time.Time) {
 		t.exempt = !p.MustGo()
 		t.gone = p.finished
 		t.state.Name = p.String()
+		if t.firstSeen.IsZero() && t.state.Request != "" { // an earlier invocation has sent it
+			t.callOffAt = now.Add(effectTime)
+		}
 		t.firstSeen = cmp.Or(t.firstSeen, now)
 		t.withdrawnSince = cmp.Or(t.withdrawnSince, now)
 		if !p.withdrawn {

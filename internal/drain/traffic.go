@@ -36,9 +36,8 @@ func (r *run) tellIfNoneTakesTraffic() {
 }
 
 // isAlreadyLeaving reports whether it is too late to keep the pod's node in its load balancers for it.
-func (t *tracked) isAlreadyLeaving() bool {
-	return t.Terminating || t.withdrawn || t.state.Request != ""
-}
+// A request for it proves nothing, since that may have failed.
+func (t *tracked) isAlreadyLeaving() bool { return t.Terminating || t.withdrawn }
 
 // mayGoFirst reports whether the pod, whose workload can't spare all of its pods on this node at once, may go
 // while the node stays. kube-proxy then sends the node's requests to another pod of the same Services.
@@ -49,7 +48,8 @@ func (r *run) mayGoFirst(t *tracked, p podState, d decision) bool {
 	}
 	for _, other := range r.tracked {
 		staysLonger := !t.ready || inOrder(t.Pod, other.Pod) < 0
-		if staysLonger && other.ready && !other.gone && !other.isAlreadyLeaving() && slices.Equal(other.Local, t.Local) {
+		serves := other.ready && !other.gone && !other.isAlreadyLeaving() && other.state.Request == ""
+		if staysLonger && serves && slices.Equal(other.Local, t.Local) {
 			return true
 		}
 	}

@@ -33,18 +33,16 @@ func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	}
 	o.Result = report.Continue
 	o.Reason = "it is put in service, since it runs " + report.List(pods) + ": " + o.Reason
-	return o, n.Uncordon(ctx)
+	return o, nil
 }
 
-// uncordon takes off the cordon that spareItsPods may have left earlier. The instance is put in service even if this fails too.
-func (l *Launch) uncordon(ctx context.Context, o Outcome) {
+// uncordon takes off the cordon that spareItsPods may have left.
+func (l *Launch) uncordon(ctx context.Context, o Outcome) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	n, err := l.Nodes.Find(ctx, node.Lookup{Instance: o.Instance, LikelyName: o.Node, ByAddress: true})
-	if n != nil {
-		err = n.Uncordon(ctx)
+	if n == nil {
+		return err
 	}
-	if err != nil {
-		l.Cluster.log.Warn("could not make sure that a new node is not cordoned", "instance", o.Instance, "node", o.Node, "error", err)
-	}
+	return n.Uncordon(ctx)
 }

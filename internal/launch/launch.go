@@ -156,7 +156,12 @@ func (l *Launch) Reconcile(ctx context.Context, r *record.Record) (outcome *Outc
 	}
 	mayBeCordoned := r.Launch.OnTimeout == report.Abandon && change.Due(r.Launch.Deadline, time.Now())
 	if o.Result == report.Continue && o.Node != "" && mayBeCordoned {
-		l.uncordon(ctx, o)
+		if err := l.uncordon(ctx, o); err != nil {
+			if o.Cause != Unknown && time.Since(r.Launch.Deadline) < mostOvertime {
+				return nil, again
+			}
+			l.Cluster.log.Warn("could not make sure that a new node is not cordoned", "instance", o.Instance, "node", o.Node, "error", err)
+		}
 	}
 	return l.complete(ctx, r, o), again
 }

@@ -68,6 +68,8 @@ type count struct {
 	replicas, serving, ready, available, departing int
 	// surged counts the surges under way, and surgeTarget is how many available pods complete them.
 	surged, surgeTarget int
+	// unconfirmed counts the pods that have been told to go, and are still ready.
+	unconfirmed int
 	// availableOwned leaves out the pods that are surged.
 	availableOwned int
 	// startedAt is when the newest pod that is still starting appeared, and stopsUntil is when the last grace period ends.
@@ -213,6 +215,9 @@ func (w *Workload) add(c *count, m member, onDepartingNode bool, now time.Time) 
 	}
 	if m.ready {
 		c.serving++
+		if !w.going[m.uid].IsZero() && w.deregistered[m.uid].IsZero() {
+			c.unconfirmed++
+		}
 		c.unconfirmedSince = change.Latest(c.unconfirmedSince, w.going[m.uid])
 	} else {
 		c.unready = append(c.unready, m.name+" "+m.whyNotReady)

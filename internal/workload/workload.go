@@ -155,7 +155,21 @@ func (w *Workload) Release(pod types.UID) {
 	})
 }
 
-// Keep is Release that also undoes Deregister, for a pod that stays.
+// CallOff undoes Reserve and Force, once the pod has been seen to stay. One whose node has left its load balancers still counts as gone.
+func (w *Workload) CallOff(pod types.UID) {
+	w.edit(func() {
+		delete(w.going, pod)
+		if !w.deregistered[pod].IsZero() {
+			return
+		}
+		delete(w.forcedPods, pod)
+		if w.forced.Pod == pod {
+			w.forced = record.Forcing{}
+		}
+	})
+}
+
+// Keep is Release that also undoes Deregister, for a pod that its drain leaves behind.
 func (w *Workload) Keep(pod types.UID) {
 	w.edit(func() { delete(w.deregistered, pod) })
 	w.Release(pod)
@@ -183,7 +197,9 @@ func (w *Workload) Force(pod types.UID) (settle func(mayHaveEffect bool)) {
 		now := time.Now()
 		before = w.forced
 		if before.Pod != pod {
-			w.forced = record.Forcing{Pod: pod, At: now.UTC(), Healthy: int32(w.count(now).available)}
+			// A pod whose request is called off must not pass for a replacement.
+			c := w.count(now)
+			w.forced = record.Forcing{Pod: pod, At: now.UTC(), Healthy: int32(c.available + c.unconfirmed)}
 		}
 		w.forcing = true
 		w.forcedPods[pod] = true

@@ -196,3 +196,30 @@ func TestALaunchLeavesADrainByHandInForce(t *testing.T) {
 		assert.True(t, node.Get().Spec.Unschedulable)
 	})
 }
+
+func TestALaunchThatTurnsReadyLateIsUncordonedDespiteOneFailure(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.withLaunchHook(nil)
+		s.AddNode()
+		began := time.Now()
+		var failed atomic.Bool
+		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			if c.Action == "CompleteLifecycleAction" && time.Since(began) < 10*minute+22*second {
+				return &cloud.Fault{Status: http.StatusInternalServerError, Code: "InternalFailure"}
+			}
+			return nil
+		})
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource == "nodes" && c.Verb == "patch" && time.Since(began) > 10*minute+16*second && !failed.Swap(true) {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+
+		node := s.scaleOut(sandbox.Launch{Taint: ciliumTaint, Untainted: 10*minute + 15*second})
+		s.tickFor(30 * minute)
+
+		require.Equal(t, "InService", s.Cloud.State(node.Instance))
+		assert.False(t, node.Get().Spec.Unschedulable)
+	})
+}

@@ -136,51 +136,6 @@ func TestAMemberThatUsesALongGracePeriodKeepsTheOthersWaiting(t *testing.T) {
 	})
 }
 
-func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
-	virtual(t, func(_ *testing.T, s *stage) {
-		nodes := s.nodes(3)
-		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
-		s.AddNode()
-		until := time.Now().Add(3 * minute)
-		s.InterceptKube(func(c apiserver.Call) error {
-			if c.Resource == "pods/eviction" && time.Now().Before(until) {
-				return apierrors.NewServiceUnavailable("away")
-			}
-			return nil
-		})
-		s.after(minute, func() { s.SetHealth(nodes[0].Running()[0], sandbox.Unready) })
-
-		s.harmed(s.depart(nodes[1]), "shop/db was left with 1 of its 3 pods")
-
-		s.soonAfter(15*minute, s.at(journal.Evicted, ""), minute)
-	})
-}
-
-func TestAPodWhoseEvictionFailedCountsAgainWhileItWaits(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
-		first := s.single(20 * second)
-		next := s.AddNode()
-		until := time.Now().Add(25 * second)
-		s.InterceptKube(func(c apiserver.Call) error {
-			if c.Resource == "pods/eviction" && time.Now().Before(until) {
-				return apierrors.NewServiceUnavailable("away")
-			}
-			return nil
-		})
-		// The first pod's replacement is still starting then, so it is evicted at once. It turns ready while that fails.
-		s.after(10*second, func() {
-			s.AddNode()
-			s.send(next.ScaleIn())
-		})
-
-		s.depart(first)
-		s.await(next)
-
-		s.soonAfter(25*second, s.completed(first), 20*second)
-		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
-	})
-}
-
 func TestAWorkloadThatWasDegradedAlreadyStillLosesOnePodAtATime(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		nodes := s.nodes(4)

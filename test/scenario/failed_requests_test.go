@@ -1,0 +1,182 @@
+package scenario
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/apiserver"
+	"github.com/offramp/offramp/internal/sandbox/journal"
+)
+
+// These tests are about a pod whose eviction has failed. It counts as gone only until it has been seen to stay.
+
+// failEvictions fails the evictions of the pod, or of all pods, for so long from now.
+func (s *stage) failEvictions(pod string, d time.Duration) {
+	until := time.Now().Add(d)
+	s.InterceptKube(func(c apiserver.Call) error {
+		if c.Resource == "pods/eviction" && (pod == "" || c.Name == pod) && time.Now().Before(until) {
+			return apierrors.NewServiceUnavailable("away")
+		}
+		return nil
+	})
+}
+
+func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
+		s.AddNode()
+		s.failEvictions("", 3 * minute)
+		s.after(minute, func() { s.SetHealth(nodes[0].Running()[0], sandbox.Unready) })
+
+		s.harmed(s.depart(nodes[1]), "shop/db was left with 1 of its 3 pods")
+
+		s.soonAfter(15*minute, s.at(journal.Evicted, ""), minute)
+	})
+}
+
+func TestAPodWhoseEvictionFailedCountsAgainWhileItWaits(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		first := s.single(20 * second)
+		next := s.AddNode()
+		s.failEvictions("", 25 * second)
+		// The first pod's replacement is still starting then, so it is evicted at once. It turns ready while that fails.
+		s.after(10*second, func() {
+			s.AddNode()
+			s.send(next.ScaleIn())
+		})
+
+		s.depart(first)
+		s.await(next)
+
+		s.soonAfter(25*second, s.completed(first), 20*second)
+		assert.Equal(t, 1, s.Journal.FewestReady("api", 1))
+	})
+}
+
+func TestAPodThatIsProtectedAfterAFailedEvictionCountsAgain(t *testing.T) {
+	for name, patch := range map[string]string{
+		"annotation": `{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":"true"}}}`,
+		"skip":       `{"metadata":{"labels":{"cluster.x-k8s.io/drain":"skip"}}}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				nodes := s.nodes(3)
+				s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
+				pod := nodes[0].Running()[0]
+				nodes[0].AddPods(sandbox.Pod{Name: "slow", Stop: 3 * minute, Grace: time.Hour})
+				s.AddNode()
+				s.failEvictions(pod, 20*second)
+				s.after(10*second, func() {
+					_, err := s.Core.Pods(s.Namespace).Patch(t.Context(), pod, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+					assert.NoError(t, err)
+				})
+				s.after(4*minute, func() {
+					_ = s.Core.Pods(s.Namespace).Delete(t.Context(), pod, metav1.DeleteOptions{}) // it may have gone with its node
+				})
+				s.send(nodes[0].ScaleIn())
+				time.Sleep(30 * second)
+				s.send(nodes[1].ScaleIn())
+
+				s.await(nodes[:2]...)
+
+				s.soonAfter(30*second, s.completed(nodes[1]), minute)
+			})
+		})
+	}
+}
+
+func TestAPodThatCountsAgainIsNoRecovery(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: minute, Stop: second})
+		s.AddNode()
+		s.failEvictions("", 16*minute)
+
+		s.departAll(nodes[:2]...)
+
+		assert.Equal(t, 2, s.Journal.FewestReady("db", 3), "evicted at %v", s.times(journal.Evicted))
+	})
+}
+
+func TestAPodThatIsDeletedAfterFailedEvictionsIsReplacedBeforeTheNextGoes(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.drainTimeout(5 * minute)
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 2 * minute, Stop: second})
+		s.AddNode()
+		s.failEvictions(nodes[0].Running()[0], time.Hour)
+		s.send(nodes[0].ScaleIn())
+		time.Sleep(10 * second)
+		s.send(nodes[1].ScaleIn())
+
+		s.await(nodes[:2]...)
+
+		assert.Equal(t, 2, s.Journal.FewestReady("db", 3), "deleted at %v, evicted at %v", s.times(journal.Deleted), s.times(journal.Evicted))
+	})
+}
+
+// The first pod's time is up at 15 minutes, but its eviction fails. It then waits, and goes when its workload can spare it.
+func TestAForcingThatWasCalledOffIsForgotten(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: minute, Stop: 35 * minute, Grace: time.Hour})
+		s.AddNode()
+		third := nodes[2].Running()[0]
+		s.SetHealth(third, sandbox.Unready)
+		s.failEvictions("", 15*minute+30*second)
+		s.after(15*minute+20*second, func() {
+			assert.NoError(t, s.Core.Pods(s.Namespace).Delete(t.Context(), third, *metav1.NewDeleteOptions(1)))
+		})
+		s.send(nodes[0].ScaleIn())
+		s.tickFor(20 * minute)
+		s.send(nodes[1].ScaleIn())
+
+		reports := s.await(nodes[:2]...)
+
+		assert.Empty(t, reports[0].Harm)
+		assert.Empty(t, reports[1].Harm, "evicted at %v", s.times(journal.Evicted))
+	})
+}
+
+func TestTheHarmOfAnEvictionThatFailedIsNotReported(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
+		s.AddNode()
+		third := nodes[2].Running()[0]
+		s.SetHealth(third, sandbox.Unready)
+		s.failEvictions("", 16*minute)
+		s.after(15*minute+20*second, func() { s.SetHealth(third, sandbox.Healthy) })
+
+		assert.Empty(t, s.depart(nodes[0]).Harm)
+	})
+}
+
+func TestAPodWhoseEvictionFailedStillWaitsForItsConnectionsToDrain(t *testing.T) {
+	for _, failing := range []time.Duration{second, 3 * minute} {
+		t.Run(failing.String(), func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				nodes := s.addNodes(2)
+				s.AddStatefulSet(2, ingressPod)
+				s.AddBudget(sandbox.Budget{App: "ingress", MaxUnavailable: 1})
+				s.addNodes(2)
+				s.localService("ingress", 30*second)
+				pod := nodes[1].Running()[0]
+				s.depart(nodes[0])
+				// The node is the last healthy target for now, so its pod's eviction is tried while it is registered.
+				s.failEvictions(pod, failing)
+
+				s.depart(nodes[1])
+
+				assert.GreaterOrEqual(t, s.at(journal.PodStopping, pod), s.at(journal.Drained, nodes[1].Instance))
+			})
+		})
+	}
+}
