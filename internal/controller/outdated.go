@@ -27,7 +27,8 @@ func (c *Controller) markOutdated(ctx context.Context, groups []hook.Group) {
 		if !g.Unsettled && !audit {
 			continue
 		}
-		r, err := refresh.Read(ctx, c.Clients.Hooks.API, g.Name, "")
+		// The next tick reads it again. Retries would take a throttled account's calls from the departures.
+		r, err := refresh.Read(ctx, c.Clients.Hooks.API, g.Name, "", hook.NoRetries)
 		if r.ID != "" && (r.UnderWay() || audit || time.Since(r.Ended) < refreshMemory) {
 			err = c.markGroup(ctx, g, r)
 		}

@@ -63,7 +63,7 @@ func (c Client) Complete(ctx context.Context, a Action, result report.Result) er
 		AutoScalingGroupName: &a.Group, LifecycleHookName: &a.Hook, LifecycleActionResult: aws.String(string(result)),
 	}
 	in.LifecycleActionToken, in.InstanceId = a.identity()
-	_, err := c.API.CompleteLifecycleAction(ctx, in, noRetries)
+	_, err := c.API.CompleteLifecycleAction(ctx, in, NoRetries)
 	return c.wrapError(ctx, a, "completing the hook", err)
 }
 
@@ -71,13 +71,14 @@ func (c Client) Complete(ctx context.Context, a Action, result report.Result) er
 // because to repeat the call would also terminate an instance that has been retained since.
 func (c Client) Replace(ctx context.Context, instance string) error {
 	in := &autoscaling.TerminateInstanceInAutoScalingGroupInput{InstanceId: &instance, ShouldDecrementDesiredCapacity: aws.Bool(false)}
-	if _, err := c.API.TerminateInstanceInAutoScalingGroup(ctx, in, noRetries); err != nil {
+	if _, err := c.API.TerminateInstanceInAutoScalingGroup(ctx, in, NoRetries); err != nil {
 		return fmt.Errorf("replacing the instance: %w", err)
 	}
 	return nil
 }
 
-func noRetries(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
+// NoRetries is the option for a call that the SDK is to send only once.
+func NoRetries(o *autoscaling.Options) { o.Retryer = aws.NopRetryer{} }
 
 // identity names the action by its token if that is known, since the instance's id would also match a later action.
 func (a Action) identity() (token, instance *string) {

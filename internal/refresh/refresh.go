@@ -52,12 +52,14 @@ func (r Refresh) UnderWay() bool {
 func (r Refresh) Successful() bool { return r.Status == types.InstanceRefreshStatusSuccessful }
 
 // Read returns the group's refresh with that id, or with no id its latest. Its ID is empty if there is none.
-func Read(ctx context.Context, api autoscaling.DescribeInstanceRefreshesAPIClient, group, id string) (Refresh, error) {
+func Read(
+	ctx context.Context, api autoscaling.DescribeInstanceRefreshesAPIClient, group, id string, options ...func(*autoscaling.Options),
+) (Refresh, error) {
 	in := &autoscaling.DescribeInstanceRefreshesInput{AutoScalingGroupName: &group, MaxRecords: aws.Int32(1)}
 	if id != "" {
 		in.InstanceRefreshIds = []string{id}
 	}
-	out, err := api.DescribeInstanceRefreshes(ctx, in)
+	out, err := api.DescribeInstanceRefreshes(ctx, in, options...)
 	if err != nil {
 		return Refresh{}, fmt.Errorf("describing the instance refreshes of %s: %w", group, err)
 	}

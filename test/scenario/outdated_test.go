@@ -91,6 +91,28 @@ func TestTheTaintStaysWhileTheRefreshCannotBeRead(t *testing.T) {
 	})
 }
 
+func TestATickLeavesAThrottledAccountsCallsToTheDepartures(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.AddNode()
+		s.Cloud.PublishTemplate()
+		s.AddNode()
+		s.Cloud.BeginRefresh(cloud.RefreshSpec{Group: sandbox.Group})
+		readsRefresh := func(c cloud.Call) bool { return c.Action == "DescribeInstanceRefreshes" }
+		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			if readsRefresh(c) {
+				return cloud.Throttle(c)
+			}
+			return nil
+		})
+
+		s.tick()
+
+		if !s.interrupted(handOver, crash) {
+			assert.Len(t, s.Cloud.Calls(readsRefresh), 1)
+		}
+	})
+}
+
 func TestTheSandboxHasTheAlarmsThatTheTemplateGivesARefresh(t *testing.T) {
 	text, err := os.ReadFile(*templatePath)
 	require.NoError(t, err)
