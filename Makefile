@@ -102,13 +102,14 @@ nodes: build test-server
 
 # The checks that are too slow for .ci/run. A release needs both.
 VERIFY_ALONE = verify-nodes verify-controllers verify-terraform
-VERIFY_IN_PAIRS = verify-race verify-seeds verify-faults verify-interrupted
-.PHONY: verify $(VERIFY_ALONE) $(VERIFY_IN_PAIRS)
+VERIFY_IN_PAIRS = verify-race verify-faults verify-interrupted
+.PHONY: verify verify-seeds $(VERIFY_ALONE) $(VERIFY_IN_PAIRS)
 
-# The first group runs beside real programs, which a busy machine would starve. Much of the second has only one thread.
-verify:
-	$(MAKE) -j1 $(VERIFY_ALONE)
+# The seeds come first, since they find the most. Much of the next group has only one thread.
+# The last runs beside real programs, which a busy machine would starve.
+verify: verify-seeds
 	$(MAKE) -j2 $(VERIFY_IN_PAIRS)
+	$(MAKE) -j1 $(VERIFY_ALONE)
 
 verify-nodes:
 	$(MAKE) nodes NODE_CASES=. NODE_RUNS=5
