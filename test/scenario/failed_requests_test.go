@@ -32,7 +32,7 @@ func TestAPodWhoseEvictionFailedIsKeptOnceItsWorkloadNeedsIt(t *testing.T) {
 		nodes := s.nodes(3)
 		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
 		s.AddNode()
-		s.failEvictions("", 3 * minute)
+		s.failEvictions("", 3*minute)
 		s.after(minute, func() { s.SetHealth(nodes[0].Running()[0], sandbox.Unready) })
 
 		s.harmed(s.depart(nodes[1]), "shop/db was left with 1 of its 3 pods")
@@ -45,7 +45,7 @@ func TestAPodWhoseEvictionFailedCountsAgainWhileItWaits(t *testing.T) {
 	virtual(t, func(t *testing.T, s *stage) {
 		first := s.single(20 * second)
 		next := s.AddNode()
-		s.failEvictions("", 25 * second)
+		s.failEvictions("", 25*second)
 		// The first pod's replacement is still starting then, so it is evicted at once. It turns ready while that fails.
 		s.after(10*second, func() {
 			s.AddNode()
