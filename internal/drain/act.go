@@ -86,7 +86,7 @@ func (r *run) evict(ctx context.Context, t *tracked, p podState, d decision) boo
 	before := t.state
 	t.asked = t.circumstances()
 	t.changedSinceAsked = false
-	if !pod.withdrawn { // otherwise the harm is that of the withdrawal
+	if !d.risk.harms() && !pod.withdrawn && t.withdrawals == 0 { // an earlier request has failed, and so has done no harm
 		t.state.Harm = report.Harm{}
 	}
 	t.state.Harm = cmp.Or(p.harm(d.risk), t.state.Harm)

@@ -175,11 +175,16 @@ func (r *run) awaitCaches(ctx context.Context, services *kube.Cache[service], pd
 }
 
 // releaseWorkloads makes the workloads count the pods that the drain leaves behind as available again.
+// A last request first gets its time to take effect.
 func (r *run) releaseWorkloads() {
 	for uid, t := range r.tracked {
 		for _, w := range t.workloads {
-			if !t.Terminating && t.state.Request == "" {
+			switch {
+			case t.Terminating:
+			case t.state.Request == "":
 				w.Keep(uid)
+			default:
+				time.AfterFunc(effectTime, func() { w.Keep(uid) })
 			}
 		}
 	}

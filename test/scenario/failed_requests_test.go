@@ -180,3 +180,19 @@ func TestAPodWhoseEvictionFailedStillWaitsForItsConnectionsToDrain(t *testing.T)
 		})
 	}
 }
+
+func TestAPodCountsAgainWhenItsDepartureIsCalledOffAfterAFailedEviction(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddStatefulSet(3, sandbox.Pod{Name: "db", Start: 10 * second, Stop: second})
+		s.AddNode()
+		s.failEvictions(nodes[0].Running()[0], time.Hour)
+		s.send(nodes[0].ScaleIn())
+		time.Sleep(5 * second)
+		s.after(5*second, nodes[0].Return)
+
+		s.depart(nodes[1])
+
+		s.soonAfter(0, s.completed(nodes[1]), minute)
+	})
+}
