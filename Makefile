@@ -102,13 +102,13 @@ nodes: build test-server
 
 # The checks that are too slow for .ci/run. A release needs both.
 VERIFY_ALONE = verify-nodes verify-controllers verify-terraform
-VERIFY_IN_PAIRS = verify-race verify-faults verify-interrupted
-.PHONY: verify verify-seeds $(VERIFY_ALONE) $(VERIFY_IN_PAIRS)
+VERIFY_TOGETHER = verify-race verify-faults verify-interrupted
+.PHONY: verify verify-seeds $(VERIFY_ALONE) $(VERIFY_TOGETHER)
 
 # The seeds come first, since they find the most. Much of the next group has only one thread.
 # The last runs beside real programs, which a busy machine would starve.
 verify: verify-seeds
-	$(MAKE) -j2 $(VERIFY_IN_PAIRS)
+	$(MAKE) -j3 $(VERIFY_TOGETHER)
 	$(MAKE) -j1 $(VERIFY_ALONE)
 
 verify-nodes:
