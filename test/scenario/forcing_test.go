@@ -64,9 +64,9 @@ func TestTheNextPodIsForcedOnceItsPDBHasRecovered(t *testing.T) {
 
 		forced := s.times(journal.Deleted)
 		require.Len(t, forced, 3)
-		// A pod takes a second to stop and a minute to start, and the PDB then gets 5 s to open.
-		s.soonAfter(minute+6*second, forced[1]-forced[0], 2*second)
-		s.soonAfter(minute+6*second, forced[2]-forced[1], 2*second)
+		// A pod takes a second to stop and a minute to start, and the PDB then gets 5 s to open, by a time stamp in whole seconds.
+		s.soonAfter(minute+5*second, forced[1]-forced[0], 3*second)
+		s.soonAfter(minute+5*second, forced[2]-forced[1], 3*second)
 	})
 }
 
