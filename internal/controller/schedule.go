@@ -110,10 +110,8 @@ func (l *leader) grantSlots(entries []*entry, listed bool) {
 	allowed := limits{replacements: int(l.Settings.MaxReplacements), noticesUnsettled: noticesUnsettled, incomplete: unread || !listed}
 	records := make([]record.Record, len(entries))
 	for i, e := range entries {
-		// A departure that is about to start keeps its place in the queue. One that crashes have put off does not.
-		if r := e.current(); !r.AwaitsDrainSlot() || r.Starts < crashesToDelay || e.running() != nil {
-			records[i] = r
-		}
+		// A departure that has yet to start keeps its place in the queue. It may have had its slot, and crashed before that was stored.
+		records[i] = e.current()
 	}
 	for _, i := range schedule(records, allowed, time.Now()) {
 		e := entries[i]

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -347,5 +348,29 @@ func TestANodeThatWaitsForASlotIsCordonedAgain(t *testing.T) {
 		s.departInOrder(first, last)
 
 		s.soonAfter(2*minute, s.at(journal.Cordoned, last.Instance), 2*second)
+	})
+}
+
+// It may have had the slot, and have crashed before that was stored.
+func TestADepartureThatCrashesHavePutOffKeepsItsPlaceInTheQueue(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		s.set("MAX_DRAINS=1")
+		nodes := s.addNodes(3)
+		for i, node := range nodes {
+			node.AddPods(sandbox.Pod{Name: fmt.Sprint("pod-", i), Stop: 20 * second})
+		}
+		s.send(nodes[0].ScaleIn())
+		time.Sleep(5 * second)
+		var stored struct {
+			Policy json.RawMessage `json:"policy"`
+		}
+		require.NoError(t, json.Unmarshal(s.Cloud.Objects("active/")["active/"+nodes[0].Instance+".json"], &stored))
+		nodes[1].ScaleIn()
+		s.putRecord(nodes[1], "", fmt.Sprintf(`"admitted":%q,"starts":3,"policy":%s,`, time.Now().Format(time.RFC3339), stored.Policy))
+		time.Sleep(5 * second)
+
+		s.depart(nodes[2])
+
+		assert.GreaterOrEqual(t, s.at(journal.Evicted, "pod-2"), s.at(journal.PodGone, "pod-1"))
 	})
 }
