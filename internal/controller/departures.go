@@ -80,7 +80,7 @@ func (l *leader) reconcileDeparture(ctx context.Context, e *entry) (again time.T
 		}
 		return again, err
 	}
-	if e.pending.cordoned == nil && e.current().Phase() == record.PhaseCordon && !isSpot {
+	if e.pending.cordoned == nil && e.current().Phase() == record.PhaseCordon && !isSpot && !l.hasSearchedSince(e.received) {
 		// Whatever else waits now is part of the same scale-in, and no pod may move there.
 		defer l.cordonIfSlow(ctx, e.current().Action).Stop()
 		waiting, cancel := context.WithTimeout(ctx, readTimeout)

@@ -25,6 +25,8 @@ type entry struct {
 	// alive is nil if there is no action to keep alive.
 	alive  *hook.KeepAlive
 	launch *launch.Launch
+	// received is when the event came that this invocation has admitted, if any.
+	received time.Time
 	// crashes is how many starts in a row have ended in a crash, and startAt when the next is due.
 	crashes int
 	startAt time.Time

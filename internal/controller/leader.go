@@ -39,6 +39,8 @@ type leader struct {
 	launches *launch.Cluster
 	// nextSearch is put off by every search, whoever has asked for it.
 	nextSearch atomic.Pointer[time.Time]
+	// lastSearch is when the last complete search began, or nil.
+	lastSearch atomic.Pointer[time.Time]
 	// writes bounds the calls to S3 for records and events, so that they can't crowd out the lease.
 	writes *semaphore.Weighted
 }

@@ -153,6 +153,7 @@ func (l *leader) admitInto(ctx context.Context, e *entry, cand candidate) (admis
 	admitted, err := l.admit(ctx, cand)
 	e.set(admitted.record, "")
 	e.alive = admitted.alive
+	e.received = cand.Received
 	if admitted.passed != nil {
 		l.result.addLaunch(*admitted.passed)
 	}

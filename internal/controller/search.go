@@ -78,12 +78,21 @@ func (l *leader) startSearch(ctx context.Context) {
 	}()
 }
 
+// hasSearchedSince reports whether a complete search has begun since then. It is false for the zero time.
+func (l *leader) hasSearchedSince(since time.Time) bool {
+	last := l.lastSearch.Load()
+	return last != nil && !since.IsZero() && last.After(since)
+}
+
 func (l *leader) searchNow(ctx context.Context) {
 	l.searchAfter(searchInterval)
 	done := l.queue.keepBusy()
 	defer done()
+	began := time.Now()
 	found, _, complete := l.search(ctx)
-	if !complete {
+	if complete {
+		defer l.lastSearch.Store(&began)
+	} else {
 		l.searchAfter(searchRetryDelay)
 	}
 	if l.store.Durable() || l.tick {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,6 +19,7 @@ import (
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
 	"github.com/offramp/offramp/internal/sandbox/apiserver"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/sandbox/journal"
 )
 
@@ -244,5 +246,30 @@ func TestAWebhookThatNeverAnswersDelaysTheDrainByHalfAMinute(t *testing.T) {
 		s.ended(r, report.Cordon, report.Failed)
 		s.soonAfter(0, s.at(journal.PodStopping, "web"), 31*second)
 		s.soonAfter(0, s.completed(node), 63*second)
+	})
+}
+
+func TestADepartureWaitsForNoSecondSearchInAThrottledAccount(t *testing.T) {
+	virtual(t, func(_ *testing.T, s *stage) {
+		node := s.AddNode()
+		node.AddPods(sandbox.Pod{Name: "web"})
+		began := time.Now()
+		// The leader searches after 5 s, while the action has yet to be confirmed.
+		s.Cloud.Intercept(func(c cloud.Call) *cloud.Fault {
+			switch since := time.Since(began); {
+			case c.Action == "RecordLifecycleActionHeartbeat":
+				time.Sleep(7*second - since)
+			case c.Action == "DescribeAutoScalingGroups" && since >= 7*second && since < 20*second:
+				return cloud.Throttle(c)
+			}
+			return nil
+		})
+
+		s.sendWithRetries(node.ScaleIn())
+		s.await(node)
+
+		if !s.interrupted(handOver, crash) {
+			s.soonAfter(7*second, s.at(journal.Evicted, "web"), second)
+		}
 	})
 }
