@@ -10,6 +10,7 @@ import (
 
 	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/notify"
+	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 )
 
@@ -57,7 +58,9 @@ func (n *news) note(t *tracked, p podState, d decision) {
 	pod.ForceAt = d.forceAt
 	pod.EvictAt = d.evictAt
 	pod.CutOffAt = d.cutOffAt
-	n.unexplained = n.unexplained || d.reason == "" || !t.unreadyKnown
+	// The reply to a deletion, and the watch on the pod's workload, can both come before the watch on the node's pods.
+	justDeleted := d.blocked && t.state.Request == record.Deletion && !n.hasCome(cmp.Or(t.deletingSince, p.now).Add(effectTime), p.now)
+	n.unexplained = n.unexplained || d.reason == "" || !t.unreadyKnown || justDeleted
 	switch {
 	case d.blocked:
 		pod.Completing = t.completing() || d.risk == unfinishedJob
