@@ -198,6 +198,9 @@ func (r *run) callOffRequests(now time.Time) (again time.Time) {
 			for _, w := range t.workloads {
 				w.CallOff(uid)
 			}
+			if t.withdrawals > 0 { // it has been out of its Services for a while
+				r.OnHarm(t.state.Harm, record.Outage{})
+			}
 			t.state.Request, t.state.Harm, t.state.Outage = "", report.Harm{}, record.Outage{}
 			t.callOffAt = time.Time{}
 		default:

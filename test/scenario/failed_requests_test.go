@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -195,4 +196,43 @@ func TestAPodCountsAgainWhenItsDepartureIsCalledOffAfterAFailedEviction(t *testi
 
 		s.soonAfter(0, s.completed(nodes[1]), minute)
 	})
+}
+
+func TestTheHarmOfAWithdrawalIsReportedThoughItsEvictionIsCalledOff(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(3)
+		s.AddDeployment(3, sandbox.Pod{Name: "web", Stop: second, OnePerNode: true}, recreate)
+		s.AddClusterIP("web")
+		s.AddNode()
+		pod, other := nodes[0].Running()[0], nodes[2].Running()[0]
+		s.SetHealth(other, sandbox.Unready)
+		var recovered atomic.Bool
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource == "pods/eviction" && s.happened(journal.PodWithdrawn, pod)() && !recovered.Load() {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+		s.when(s.happened(journal.PodWithdrawn, pod), func() {
+			s.setDoNotDisrupt(pod, `"true"`)
+			time.Sleep(minute)
+			s.SetHealth(other, sandbox.Healthy)
+			recovered.Store(true)
+			time.Sleep(minute)
+			s.setDoNotDisrupt(pod, "null")
+		})
+
+		r := s.depart(nodes[0])
+
+		if !s.interrupted(handOver, crash) {
+			s.harmed(r, "shop/web was left with 1 of its 3 pods")
+		}
+	})
+}
+
+// setDoNotDisrupt gives the pod's annotation a value in JSON.
+func (s *stage) setDoNotDisrupt(pod, value string) {
+	patch := `{"metadata":{"annotations":{"karpenter.sh/do-not-disrupt":` + value + `}}}`
+	_, err := s.Core.Pods(s.Namespace).Patch(s.t.Context(), pod, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	assert.NoError(s.t, err)
 }
