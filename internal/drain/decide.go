@@ -161,7 +161,7 @@ func decide(p podState) (d decision) {
 	default:
 		d = p.awaitSafeEviction()
 	}
-	if until := p.othersConfirmedAt(); (d.action == withdraw || d.action == evict) && p.now.Before(until) {
+	if until := p.othersConfirmedAt(d.risk); (d.action == withdraw || d.action == evict) && p.now.Before(until) {
 		d.action = wait
 		p.wakeAt(&d, until)
 	}
@@ -178,10 +178,11 @@ func decide(p podState) (d decision) {
 	return d
 }
 
-// othersConfirmedAt is until when a workload's last ready pod waits for the requests for the others to take effect.
-// If one fails, this pod is not the last.
-func (p podState) othersConfirmedAt() time.Time {
-	if !p.isLastReady() || p.workload.Reserved || p.workload.UnconfirmedSince.IsZero() {
+// othersConfirmedAt is until when a pod waits for the requests for the others to take effect.
+// If one fails, this pod may not be the last after all, or its workload may be able to spare it.
+func (p podState) othersConfirmedAt(risk risk) time.Time {
+	restsOnOthers := p.isLastReady() || risk == belowRollout && p.workload.Serving >= p.workload.Floor
+	if !restsOnOthers || p.workload.Reserved || p.workload.UnconfirmedSince.IsZero() {
 		return time.Time{}
 	}
 	return change.Earliest(p.workload.UnconfirmedSince.Add(effectTime), p.latestStart())

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -227,6 +228,32 @@ func TestTheHarmOfAWithdrawalIsReportedThoughItsEvictionIsCalledOff(t *testing.T
 		if !s.interrupted(handOver, crash) {
 			s.harmed(r, "shop/web was left with 1 of its 3 pods")
 		}
+	})
+}
+
+// Both surges are given up at once. The Deployment can spare one of the pods, whose withdrawal fails.
+func TestNoHarmIsReportedThatRestsOnARequestWhichFails(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		nodes := s.nodes(5)
+		s.AddDeployment(5, sandbox.Pod{Name: "web", Stop: second, OnePerNode: true}, rolling(2, 1))
+		s.AddClusterIP("web")
+		s.SetFutureHealth("web", sandbox.ImagePullBackOff)
+		s.addNodes(2)
+		var first atomic.Pointer[string]
+		until := time.Now().Add(15*minute + 3*second)
+		s.InterceptKube(func(c apiserver.Call) error {
+			if c.Resource != "pods/status" {
+				return nil
+			}
+			if first.CompareAndSwap(nil, &c.Name); *first.Load() == c.Name && time.Now().Before(until) {
+				return apierrors.NewServiceUnavailable("away")
+			}
+			return nil
+		})
+
+		reports := s.departAll(nodes[:2]...)
+
+		assert.Len(t, slices.Concat(reports[0].Harm, reports[1].Harm), 1)
 	})
 }
 
