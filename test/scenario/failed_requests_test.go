@@ -200,7 +200,7 @@ func TestAPodCountsAgainWhenItsDepartureIsCalledOffAfterAFailedEviction(t *testi
 }
 
 func TestTheHarmOfAWithdrawalIsReportedThoughItsEvictionIsCalledOff(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
+	virtual(t, func(_ *testing.T, s *stage) {
 		nodes := s.nodes(3)
 		s.AddDeployment(3, sandbox.Pod{Name: "web", Stop: second, OnePerNode: true}, recreate)
 		s.AddClusterIP("web")
