@@ -23,7 +23,7 @@ func (l *Launch) spareItsPods(ctx context.Context, o Outcome) (Outcome, error) {
 	}
 	pods, err := runningPods(ctx, n.Client, n.Name)
 	if err == nil && len(pods) == 0 {
-		if _, err := n.Cordon(ctx, false); err != nil && !kube.Refused(err) && !errors.Is(err, node.ErrUndone) {
+		if err := n.CordonForLaunch(ctx); err != nil && !kube.Refused(err) {
 			return o, err
 		}
 		pods, err = runningPods(ctx, n.Client, n.Name)
@@ -44,5 +44,5 @@ func (l *Launch) uncordon(ctx context.Context, o Outcome) error {
 	if n == nil {
 		return err
 	}
-	return n.Uncordon(ctx)
+	return n.UncordonForLaunch(ctx)
 }

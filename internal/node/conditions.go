@@ -131,11 +131,6 @@ func (p *nodePatch) removeConditions(node *corev1.Node, kinds ...corev1.NodeCond
 
 func isOurCondition(c corev1.NodeCondition) bool { return strings.HasPrefix(c.Message, messagePrefix) }
 
-// hasDrainState reports whether a drain has the Node cordoned, as opposed to a launch that is being abandoned.
-func hasDrainState(n *corev1.Node) bool {
-	return isOurCondition(conditionOf(n, corev1.NodeDrainInProgress))
-}
-
 // ReadyCondition returns the Node's Ready condition, or the zero value if it has none.
 func ReadyCondition(n *corev1.Node) corev1.NodeCondition { return conditionOf(n, corev1.NodeReady) }
 

@@ -42,6 +42,8 @@ const (
 	markAutoscaler = "autoscaler"
 	markCordon     = "cordon"
 	markLabel      = "label"
+	// markLaunch says that the cordon was set before abandoning a launch, and not by a drain.
+	markLaunch = "launch"
 	// markLabelOverFalse is a label that replaced the value "false".
 	markLabelOverFalse = "label-was-false"
 )
@@ -222,15 +224,6 @@ func (n *Node) Unmark(ctx context.Context) (removed []string, err error) {
 		return len(removed) > 0 || node.Labels[parkedLabel] != ""
 	})
 	return removed, err
-}
-
-// Uncordon is Unmark for a launch's own cordon. It leaves a Node alone that somebody has drained.
-func (n *Node) Uncordon(ctx context.Context) error {
-	if n.inDrain {
-		return nil
-	}
-	_, err := n.Unmark(ctx)
-	return err
 }
 
 // Delete removes the Node, but not another that has taken its name.

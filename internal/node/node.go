@@ -31,8 +31,8 @@ type Node struct {
 	Client     *kube.Client
 
 	instance string
-	// anonymous means that it names no instance, and inDrain that it has a drain's conditions.
-	anonymous, inDrain bool
+	// anonymous means that it names no instance.
+	anonymous bool
 	// latest is the newest version that is known, which saves a read before a patch.
 	latest atomic.Pointer[corev1.Node]
 }
@@ -43,7 +43,6 @@ func (f *Finder) node(client *kube.Client, n *corev1.Node) *Node {
 		Karpenter: n.Labels["karpenter.sh/nodepool"] != "" || n.Labels["karpenter.sh/provisioner-name"] != "",
 		anonymous: InstanceOf(n) == "", Zone: n.Labels[corev1.LabelTopologyZone], Client: client,
 	}
-	node.inDrain = hasDrainState(n)
 	node.Outdated = slices.ContainsFunc(n.Spec.Taints, isOutdated)
 	node.ReadySince = client.LocalTime(ReadyCondition(n).LastTransitionTime.Time)
 	node.remember(n)

@@ -180,21 +180,31 @@ func TestALaunchIsNotJudgedByOfframpsOwnCordon(t *testing.T) {
 }
 
 func TestALaunchLeavesADrainByHandInForce(t *testing.T) {
-	virtual(t, func(t *testing.T, s *stage) {
-		s.withLaunchHook(nil)
-		s.AddNode()
-		node := s.scaleOut(sandbox.Launch{Taint: ciliumTaint, Untainted: 2 * minute})
-		time.Sleep(minute)
-		_, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
-		require.NoError(t, err)
-		// A pod that tolerates the cordon makes offramp put the instance in service at the timeout.
-		node.AddPods(sandbox.Pod{Name: "pinned"})
+	for name, refused := range map[string]string{"with conditions": "nothing", "with no conditions": "nodes/status"} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				s.withLaunchHook(nil)
+				s.AddNode()
+				s.InterceptKube(func(c apiserver.Call) error {
+					if c.Resource == refused {
+						return forbid(c.Verb, c.Resource)
+					}
+					return nil
+				})
+				node := s.scaleOut(sandbox.Launch{Taint: ciliumTaint, Untainted: 2 * minute})
+				time.Sleep(minute)
+				_, err := s.operator().Drain(t.Context(), node.Instance, operator.DrainOptions{})
+				require.NoError(t, err)
+				// A pod that tolerates the cordon makes offramp put the instance in service at the timeout.
+				node.AddPods(sandbox.Pod{Name: "pinned"})
 
-		s.invocations.Wait()
+				s.invocations.Wait()
 
-		s.launchEnded(node, "CONTINUE", 10*minute, noticing)
-		assert.True(t, node.Get().Spec.Unschedulable)
-	})
+				s.launchEnded(node, "CONTINUE", 10*minute, noticing)
+				assert.True(t, node.Get().Spec.Unschedulable)
+			})
+		})
+	}
 }
 
 func TestALaunchThatTurnsReadyLateIsUncordonedDespiteOneFailure(t *testing.T) {
