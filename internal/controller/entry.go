@@ -160,6 +160,7 @@ func (e *entry) reset() {
 	e.alive.Stop()
 	e.launch.Close()
 	e.alive, e.launch = nil, nil
+	e.received = time.Time{}
 	e.crashes, e.startAt = 0, time.Time{}
 	e.cordonTried, e.reported = false, false
 	for i := range e.pending.events {
