@@ -16,6 +16,7 @@ import (
 const callFailed journal.Kind = "call failed"
 
 // replyLost is a deregistration that has taken effect, and has failed all the same. The SDK then sends it again.
+// It has the target as its subject.
 const replyLost journal.Kind = "reply lost"
 
 // injectFaults makes the APIs fail as the plan says.
@@ -69,7 +70,9 @@ func (s *simulation) awsFault(c cloud.Call) *cloud.Fault {
 	}
 	broken.AfterEffect = s.chance.percent(50)
 	if broken.AfterEffect && strings.HasPrefix(c.Action, "Deregister") {
-		s.Journal.Add(replyLost, "deregistration", "")
+		for _, target := range c.Targets {
+			s.Journal.Add(replyLost, target, "")
+		}
 	}
 	return broken
 }

@@ -442,7 +442,7 @@ func (d *departure) volumeWaits(down, podWaits spans) (waits spans) {
 // balancerWaits is when the instance was draining, or was a last healthy target with a successor on its way.
 func (d *departure) balancerWaits(down spans) (waits spans) {
 	// A worker that is killed may not have counted its last deregistration, and one whose reply is lost can take effect twice.
-	most := mostDeregistrations + len(d.times(killed, "", "")) + len(d.restarts()) + len(d.times(replyLost, "", ""))
+	most := mostDeregistrations + len(d.times(killed, "", "")) + len(d.restarts()) + len(d.times(replyLost, d.node.Instance, ""))
 	most += mostDeregistrations * len(d.lossyTakeovers(d.open))
 	for _, b := range d.balancers {
 		delay := max(b.Spec.Delay, b.RaisedDelay)

@@ -32,6 +32,8 @@ type Call struct {
 	Service, Action string
 	// Instance is its parameter InstanceId, if it has one.
 	Instance string
+	// Targets are the ids that a call to Elastic Load Balancing names.
+	Targets []string
 	// Throttled means that it was over the account's rate limit.
 	Throttled bool
 }

@@ -62,6 +62,7 @@ func parse(req *http.Request) (*request, error) {
 	}
 	if r.Service == "elasticloadbalancing" {
 		r.Service = map[string]string{"2012-06-01": "elb", "2015-12-01": "elbv2"}[r.form.Get("Version")]
+		r.Targets = append(r.list("Instances.member.%d.InstanceId"), r.list("Targets.member.%d.Id")...)
 	}
 	return r, err
 }
