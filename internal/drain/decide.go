@@ -58,6 +58,8 @@ type decision struct {
 	risk risk
 	// needed means that it waits because its workload can't spare it.
 	needed bool
+	// putOff means that no eviction is tried for now, since the pod is protected or waits for something.
+	putOff bool
 	// forceAt is when the pod will be deleted, and evictAt when it will be evicted despite the risk.
 	// cutOffAt is when it will no longer be waited for.
 	forceAt, evictAt, cutOffAt time.Time
@@ -153,7 +155,7 @@ func decide(p podState) (d decision) {
 	case p.pod.Terminating:
 		d = p.awaitEnd()
 	case p.waitsFor.kind != nothing && !change.Due(p.stopsWaitingAt(), p.now):
-		d = decision{reason: p.waitsFor.reason, wake: p.stopsWaitingAt()}
+		d = decision{reason: p.waitsFor.reason, putOff: true, wake: p.stopsWaitingAt()}
 		if p.waitsFor.kind == loadBalancers && p.trafficKnown || p.options.ShortenGrace {
 			// The replacement can start while the pod waits.
 			p.surgeIfDue(&d, p.risk())
@@ -262,7 +264,7 @@ func (p podState) awaitSafeEviction() decision {
 		d.risk = risk
 		return d
 	}
-	d := decision{reason: p.explain(risk), risk: risk, blocked: true}
+	d := decision{reason: p.explain(risk), risk: risk, blocked: true, putOff: true}
 	if risk == workloadUnknown && p.workload.Err == nil { // the first answer is on its way
 		d.reason, d.blocked = "", false
 	}
@@ -297,6 +299,7 @@ func (p podState) evictOrDelete() decision {
 	}
 	tooLateToEvict := p.options.Force && change.Due(p.evictionCutoff(), p.now)
 	kept := p.protected() || p.keptForTraffic != ""
+	d.putOff = kept
 	mayEvict := !kept && !p.now.Before(p.withdrawalEnds())
 	mayForce := d.blocked && change.Due(d.forceAt, p.now)
 	eviction := evict

@@ -177,18 +177,18 @@ func (r *run) awaitCaches(ctx context.Context, services *kube.Cache[service], pd
 // releaseWorkloads makes the workloads count the pods that the drain leaves behind as available again.
 // A last request first gets its time to take effect.
 func (r *run) releaseWorkloads() {
+	r.follower.Close()
 	for uid, t := range r.tracked {
 		for _, w := range t.workloads {
 			switch {
 			case t.Terminating:
 			case t.state.Request == "":
-				w.Keep(uid)
+				w.Keep(uid, r.node.Name)
 			default:
-				time.AfterFunc(effectTime, func() { w.Keep(uid) })
+				time.AfterFunc(effectTime, func() { w.Keep(uid, r.node.Name) })
 			}
 		}
 	}
-	r.follower.Close()
 }
 
 // verifyAt is when the pods are next listed afresh, or zero if every request has had its effect.

@@ -131,6 +131,9 @@ func (r *run) handle(
 		d = decide(state)
 	}
 	retryAt := r.act(ctx, t, state, d)
+	if d.putOff && t.callOffAt.IsZero() { // a failure from before the wait says nothing of the next try
+		t.noEffectSince = time.Time{}
+	}
 	nextCapacityRead := r.readCapacity(ctx, state, d.risk)
 	d.wake = change.Earliest(d.wake, retryAt, nextCapacityRead)
 	if !options.kubeletDown() {

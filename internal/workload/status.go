@@ -197,7 +197,7 @@ func (w *Workload) count(now time.Time) *count {
 	}
 	w.state.MostAvailable = min(max(w.state.MostAvailable, c.available), c.replicas)
 	if c.surged == 0 {
-		c.surgeTarget = min(c.ready, c.replicas)
+		c.surgeTarget = min(c.ready+c.unconfirmed, c.replicas) // a pod whose request fails must still be replaced
 	}
 	w.shortSince = cmp.Or(w.shortSince, now)
 	// A controller may wait for unready pods before it creates more, and an operator may wait for anything.

@@ -170,9 +170,18 @@ func (w *Workload) CallOff(pod types.UID) {
 }
 
 // Keep is Release that also undoes Deregister, for a pod that its drain leaves behind.
-func (w *Workload) Keep(pod types.UID) {
-	w.edit(func() { delete(w.deregistered, pod) })
-	w.Release(pod)
+// It does nothing if a later drain of the node has taken the pod over.
+func (w *Workload) Keep(pod types.UID, node string) {
+	w.edit(func() {
+		for f := range w.followers {
+			if f.node == node {
+				return
+			}
+		}
+		delete(w.deregistered, pod)
+		delete(w.going, pod)
+		delete(w.surging, pod)
+	})
 }
 
 // StartSurge takes one of the workload's maxSurge for the pod. It returns how many available pods the
@@ -182,7 +191,7 @@ func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 		c := w.count(time.Now())
 		available = c.surgeTarget
 		if c.surged == 0 {
-			available = min(available, c.ready-unreached)
+			available = min(available, c.ready+c.unconfirmed-unreached)
 		}
 		w.surging[pod] = available
 	})
