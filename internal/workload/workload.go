@@ -191,7 +191,11 @@ func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 		c := w.count(time.Now())
 		available = c.surgeTarget
 		if c.surged == 0 {
-			available = min(available, c.ready+c.unconfirmed-unreached)
+			ready := c.ready + c.unconfirmed - unreached
+			if !w.members[pod].ready { // the drain's own watch has shown that it is
+				ready++
+			}
+			available = min(ready, c.replicas)
 		}
 		w.surging[pod] = available
 	})
