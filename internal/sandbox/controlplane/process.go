@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
@@ -22,12 +23,23 @@ func Tool(name string) (string, error) {
 
 // FreeAddress returns a loopback address on which nothing listens.
 func FreeAddress() (*net.TCPAddr, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	// A child that is forked meanwhile would keep the socket open. So none is, and the socket never listens.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
 	}
-	defer listener.Close()
-	return net.ResolveTCPAddr("tcp", listener.Addr().String())
+	defer func() { _ = syscall.Close(socket) }()
+	loopback := &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}
+	if err := syscall.Bind(socket, loopback); err != nil {
+		return nil, err
+	}
+	bound, err := syscall.Getsockname(socket)
+	if err != nil {
+		return nil, err
+	}
+	return &net.TCPAddr{IP: loopback.Addr[:], Port: bound.(*syscall.SockaddrInet4).Port}, nil
 }
 
 // Process is a program that runs until it is stopped, with its output in a file.
