@@ -177,7 +177,7 @@ func (r *run) awaitCaches(ctx context.Context, services *kube.Cache[service], pd
 // releaseWorkloads makes the workloads count the pods that the drain leaves behind as available again.
 // A last request first gets its time to take effect.
 func (r *run) releaseWorkloads() {
-	r.follower.Close()
+	r.follower.Close() // first, since Keep does nothing while a drain of this node follows the workload
 	for uid, t := range r.tracked {
 		for _, w := range t.workloads {
 			switch {

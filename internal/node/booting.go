@@ -75,28 +75,3 @@ func Obstacles(n *corev1.Node) (taints []corev1.Taint) {
 	}
 	return taints
 }
-
-// CordonForLaunch keeps pods off a Node whose launch is about to be abandoned, unless a cordon or a drain does so already.
-func (n *Node) CordonForLaunch(ctx context.Context) error {
-	_, err := n.patch(ctx, "cordoning", func(node *corev1.Node, p *nodePatch) bool {
-		p.Spec.Unschedulable = new(true)
-		p.addMarks(node, markCordon, markLaunch)
-		return !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, isOurs)
-	})
-	return err
-}
-
-// UncordonForLaunch undoes CordonForLaunch, and leaves any other cordon alone.
-func (n *Node) UncordonForLaunch(ctx context.Context) error {
-	_, err := n.patch(ctx, "uncordoning", func(node *corev1.Node, p *nodePatch) bool {
-		p.Spec.Unschedulable = new(false)
-		p.Metadata.Annotations = map[string]*string{marksAnnotation: nil}
-		return hasLaunchCordon(node)
-	})
-	return err
-}
-
-// hasLaunchCordon is false once a drain has begun, since that adds our taint and takes the cordon over.
-func hasLaunchCordon(n *corev1.Node) bool {
-	return slices.Contains(marksOf(n), markLaunch) && !slices.ContainsFunc(n.Spec.Taints, isOurs)
-}

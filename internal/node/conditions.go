@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,7 +50,7 @@ type conditionPatch struct {
 // is back in service, so it loses both conditions instead.
 func (n *Node) SetDrainState(ctx context.Context, state DrainState) error {
 	return n.patchConditions(ctx, func(node *corev1.Node, p *nodePatch) {
-		if !node.Spec.Unschedulable && !slices.ContainsFunc(node.Spec.Taints, isOurs) {
+		if !node.Spec.Unschedulable && !hasOurTaint(node) {
 			p.removeConditions(node, corev1.NodeDrainInProgress, corev1.NodeDrained)
 			return
 		}

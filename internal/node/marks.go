@@ -66,6 +66,8 @@ func marksOf(node *corev1.Node) []string { return strings.Fields(node.Annotation
 
 func isOurs(t corev1.Taint) bool { return t.Key == Taint || t.Key == formerTaint }
 
+func hasOurTaint(n *corev1.Node) bool { return slices.ContainsFunc(n.Spec.Taints, isOurs) }
+
 func isAutoscalers(t corev1.Taint) bool { return t.Key == autoscalerTaint || t.Key == candidateTaint }
 
 // Cordoned is how much of a cordon is in force.
@@ -128,7 +130,7 @@ func (n *Node) cordon(node *corev1.Node, p *nodePatch, parts cordonParts) bool {
 		p.Spec.Unschedulable = new(true)
 		marks = append(marks, markCordon)
 	}
-	if parts.taint && !slices.ContainsFunc(node.Spec.Taints, isOurs) {
+	if parts.taint && !hasOurTaint(node) {
 		p.Spec.Taints = new(append(node.Spec.Taints, corev1.Taint{Key: Taint, Effect: corev1.TaintEffectNoSchedule}))
 	}
 	if parts.park && node.Labels[parkedLabel] == "" {
@@ -236,4 +238,29 @@ func (n *Node) Delete(ctx context.Context) error {
 		return fmt.Errorf("deleting the Node: %w", n.Client.Explain(ctx, err))
 	}
 	return nil
+}
+
+// CordonForLaunch keeps pods off a Node whose launch is about to be abandoned, unless a cordon or a drain does so already.
+func (n *Node) CordonForLaunch(ctx context.Context) error {
+	_, err := n.patch(ctx, "cordoning", func(node *corev1.Node, p *nodePatch) bool {
+		p.Spec.Unschedulable = new(true)
+		p.addMarks(node, markCordon, markLaunch)
+		return !node.Spec.Unschedulable && !hasOurTaint(node)
+	})
+	return err
+}
+
+// UncordonForLaunch undoes CordonForLaunch, and leaves any other cordon alone.
+func (n *Node) UncordonForLaunch(ctx context.Context) error {
+	_, err := n.patch(ctx, "uncordoning", func(node *corev1.Node, p *nodePatch) bool {
+		p.Spec.Unschedulable = new(false)
+		p.Metadata.Annotations = map[string]*string{marksAnnotation: nil}
+		return hasLaunchCordon(node)
+	})
+	return err
+}
+
+// hasLaunchCordon is false once a drain has begun, since that adds our taint and takes the cordon over.
+func hasLaunchCordon(n *corev1.Node) bool {
+	return slices.Contains(marksOf(n), markLaunch) && !hasOurTaint(n)
 }

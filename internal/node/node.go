@@ -90,7 +90,7 @@ type Status struct {
 
 func statusOf(n *corev1.Node, client *kube.Client) Status {
 	s := Status{
-		Unschedulable: n.Spec.Unschedulable, Tainted: slices.ContainsFunc(n.Spec.Taints, isOurs),
+		Unschedulable: n.Spec.Unschedulable, Tainted: hasOurTaint(n),
 		Excluded: excluded(n), Gates: gatesOf(n),
 	}
 	ready := ReadyCondition(n)

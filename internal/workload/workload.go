@@ -192,7 +192,8 @@ func (w *Workload) StartSurge(pod types.UID, unreached int) (available int) {
 		available = c.surgeTarget
 		if c.surged == 0 {
 			ready := c.ready + c.unconfirmed - unreached
-			if !w.members[pod].ready { // the drain's own watch has shown that it is
+			// Only a ready pod is surged, but the drain's watch can see it turn ready before the workload's does.
+			if !w.members[pod].ready {
 				ready++
 			}
 			available = min(ready, c.replicas)

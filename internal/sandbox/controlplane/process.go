@@ -23,7 +23,8 @@ func Tool(name string) (string, error) {
 
 // FreeAddress returns a loopback address on which nothing listens.
 func FreeAddress() (*net.TCPAddr, error) {
-	// A child that is forked meanwhile would keep the socket open. So none is, and the socket never listens.
+	// A child process would inherit the socket and keep its port, so ForkLock holds off forks until it is closed.
+	// The socket never listens, so that no client can mistake it for the program that gets the port.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
