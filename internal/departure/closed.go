@@ -12,10 +12,14 @@ import (
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
+	"github.com/offramp/offramp/internal/retry"
 )
 
 // This file names the pods that were still running when somebody else completed the hook, or it timed out.
 // Only the next heartbeat shows that the action has closed, and by then the pods may have gone with their instance.
+
+// groupReadTimeout bounds the tries to learn whether the instance keeps running. After that it counts as terminated.
+const groupReadTimeout = 15 * time.Minute
 
 // lostPods returns the pods that have gone since the last heartbeat without having been stopped in good order:
 // those of a dead instance, and blocked ones that have vanished. state is the drain's new state.
@@ -48,7 +52,8 @@ func (d *Departure) lastHeartbeat() time.Time {
 }
 
 // reportKilledPods adds harm for each workload that had pods on the instance when the action closed.
-func (d *Departure) reportKilledPods(ctx context.Context) {
+// It reports false if ctx has cut it short.
+func (d *Departure) reportKilledPods(ctx, background context.Context) bool {
 	s := d.snapshot()
 	killed := map[string][]string{}
 	add := func(workload, pod string) {
@@ -66,14 +71,17 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 		}
 	}
 	if s.Drain.Listed.IsZero() {
-		for _, pod := range d.podsBeforeDrain(ctx) {
+		for _, pod := range d.podsBeforeDrain(background) {
 			if pod.MustGo() {
 				add(drain.Forecast{Pod: pod}.WorkloadName(), pod.String())
 			}
 		}
 	}
 	if len(killed) == 0 || d.keepsRunning(ctx, s.Action) {
-		return
+		return true
+	}
+	if ctx.Err() != nil {
+		return false
 	}
 	if s.step(report.Drain).Status == report.Done { // it saw the pods vanish before the action was seen to be closed
 		d.edit(report.Drain, func(row *report.Step) { row.Outcome = actionClosed })
@@ -82,6 +90,7 @@ func (d *Departure) reportKilledPods(ctx context.Context) {
 		reason := "was cut off: the hook was closed while " + report.List(killed[workload]) + " still ran"
 		d.addHarm(report.Harm{Workload: workload, Cause: report.Killed, Reason: reason, Began: time.Now().UTC()})
 	}
+	return true
 }
 
 // podsBeforeDrain returns the pods of a Node whose drain has not begun, so that the record has none of them.
@@ -97,10 +106,13 @@ func (d *Departure) podsBeforeDrain(ctx context.Context) []drain.Pod {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
 	var pods []drain.Pod
-	err := d.findNode(ctx)
-	if s := d.snapshot(); err == nil && !s.noNode() {
-		pods, err = s.node.Pods(ctx)
-	}
+	err := retry.Do(ctx, d.log(), "listing the pods that still ran", func(ctx context.Context) error {
+		err := d.findNode(ctx)
+		if s := d.snapshot(); err == nil && !s.noNode() {
+			pods, err = s.node.Pods(ctx)
+		}
+		return err
+	})
 	if err != nil {
 		d.warn("the hook was closed before the drain, and the pods that still ran could not be read: " + err.Error())
 	}
@@ -108,10 +120,15 @@ func (d *Departure) podsBeforeDrain(ctx context.Context) []drain.Pod {
 }
 
 // keepsRunning reports whether Auto Scaling is known to have retained the instance, or to have put it back in service as it was.
+// In a large scale-in, the read waits its turn behind the other departures' calls.
 func (d *Departure) keepsRunning(ctx context.Context, action hook.Action) bool {
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, groupReadTimeout)
 	defer cancel()
-	group, err := d.shared.Groups.Get(ctx, action.Group)
+	var group *hook.Group
+	err := retry.Do(ctx, d.log(), "reading the group", func(ctx context.Context) (err error) {
+		group, err = d.shared.Groups.Get(ctx, action.Group)
+		return err
+	})
 	if err != nil || group == nil {
 		return false
 	}

@@ -71,14 +71,14 @@ func (d *Departure) completeAction(ctx context.Context, check func(context.Conte
 }
 
 // finish gives the departure its result, once the last step has ended.
-// If ctx ends before the surges, outages and load balancers have been dealt with, the next invocation finishes it.
+// If ctx ends before the killed pods, surges, outages and load balancers have been dealt with, the next invocation finishes it.
 func (d *Departure) finish(ctx, background context.Context) {
 	s, result := d.snapshot(), d.trigger.resultWithoutHook
 	if s.step(report.Complete).Status == report.Done {
 		result = s.Completing
 	}
-	if result == report.Closed {
-		d.reportKilledPods(background)
+	if result == report.Closed && !d.reportKilledPods(ctx, background) {
+		return
 	}
 	if s.Policy.DeleteNode && !s.Action.Survives && result == report.Continue && s.Report.Node != "" {
 		d.deleteNode(background)

@@ -15,6 +15,7 @@ import (
 	"github.com/offramp/offramp/internal/record"
 	"github.com/offramp/offramp/internal/report"
 	"github.com/offramp/offramp/internal/sandbox"
+	"github.com/offramp/offramp/internal/sandbox/cloud"
 	"github.com/offramp/offramp/internal/timeline"
 )
 
@@ -74,29 +75,40 @@ func TestTheReportRemembersAWaitForADrainSlot(t *testing.T) {
 	})
 }
 
+// holdAtGate keeps the node's drain from beginning.
+func (s *stage) holdAtGate(node *sandbox.Node) {
+	gated := node.Get()
+	metav1.SetMetaDataAnnotation(&gated.ObjectMeta, "pre-drain.offramp/backup", "")
+	// Otherwise the Node gets this label only if the instance is seen to be dead before the action is seen to be closed.
+	metav1.SetMetaDataLabel(&gated.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
+	_, err := s.Core.Nodes().Update(s.t.Context(), gated, metav1.UpdateOptions{})
+	require.NoError(s.t, err)
+}
+
+const dbKilled = "[shop/db was cut off: the hook was closed while db still ran]"
+
 func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
-	const harm = "[shop/db was cut off: the hook was closed while db still ran]"
 	for name, tc := range map[string]struct {
 		result, want      string
 		atGate, collected bool
+		// unreadable is how long the group can't be read, once the hook has been closed.
+		unreadable time.Duration
 	}{
-		"completed":                  {result: "CONTINUE", want: harm},
-		"before the drain":           {result: "CONTINUE", want: harm, atGate: true},
-		"the pod goes with its Node": {result: "CONTINUE", want: harm, collected: true},
-		"the instance is retained":   {result: "ABANDON", want: "[]"},
+		"completed":                                       {result: "CONTINUE", want: dbKilled},
+		"before the drain":                                {result: "CONTINUE", want: dbKilled, atGate: true},
+		"the pod goes with its Node":                      {result: "CONTINUE", want: dbKilled, collected: true},
+		"the instance is retained":                        {result: "ABANDON", want: "[]"},
+		"retained, and the group can't be read at first":  {result: "ABANDON", want: "[]", unreadable: 4 * minute},
+		"completed, and the group can't be read at first": {result: "CONTINUE", want: dbKilled, unreadable: 4 * minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			virtual(t, func(t *testing.T, s *stage) {
 				s.Cloud.PutGroup(retaining())
 				node := s.blocked(minute)
 				if tc.atGate {
-					gated := node.Get()
-					metav1.SetMetaDataAnnotation(&gated.ObjectMeta, "pre-drain.offramp/backup", "")
-					// Otherwise the Node gets this label only if the instance is seen to be dead before the action is seen to be closed.
-					metav1.SetMetaDataLabel(&gated.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
-					_, err := s.Core.Nodes().Update(t.Context(), gated, metav1.UpdateOptions{})
-					require.NoError(t, err)
+					s.holdAtGate(node)
 				}
+				s.failAWS(func(c cloud.Call) bool { return c.Action == "DescribeAutoScalingGroups" }, 200*second, 200*second+tc.unreadable)
 				s.after(200*second, func() {
 					s.Cloud.CloseAction(node.Instance, sandbox.Hook, tc.result)
 					if tc.collected {
@@ -115,6 +127,23 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOneFailedReadDoesNotHideKilledPodsFromANewLeader(t *testing.T) {
+	virtual(t, func(t *testing.T, s *stage) {
+		group := sandbox.DefaultGroup()
+		group.Hooks = append(group.Hooks, cloud.Hook{Name: "another", Heartbeat: time.Hour, DefaultResult: "CONTINUE"})
+		s.Cloud.PutGroup(group)
+		node := s.blocked(minute)
+		s.holdAtGate(node)
+		s.crash(node.ScaleIn(), 30*second)
+		s.Cloud.CompleteAs(node.Instance, sandbox.Hook)
+		s.failOneRead("pods", 0)
+
+		s.tickFor(10 * minute)
+
+		assert.Equal(t, dbKilled, fmt.Sprint(s.archivedReport(node).Harm))
+	})
 }
 
 func TestAPodThatWasStuckBeforeTheDrainIsNotKilledByClosingTheHook(t *testing.T) {
