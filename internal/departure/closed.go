@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/offramp/offramp/internal/change"
 	"github.com/offramp/offramp/internal/drain"
 	"github.com/offramp/offramp/internal/hook"
 	"github.com/offramp/offramp/internal/record"
@@ -18,8 +19,9 @@ import (
 // This file names the pods that were still running when somebody else completed the hook, or it timed out.
 // Only the next heartbeat shows that the action has closed, and by then the pods may have gone with their instance.
 
-// groupReadTimeout bounds the tries to learn whether the instance keeps running. After that it counts as terminated.
-const groupReadTimeout = 15 * time.Minute
+// groupReadTimeout is how long, once the action is seen to be closed, the leaders try to learn whether the instance
+// keeps running. After that it counts as terminated.
+const groupReadTimeout = 10 * time.Minute
 
 // lostPods returns the pods that have gone since the last heartbeat without having been stopped in good order:
 // those of a dead instance, and blocked ones that have vanished. state is the drain's new state.
@@ -54,6 +56,7 @@ func (d *Departure) lastHeartbeat() time.Time {
 // reportKilledPods adds harm for each workload that had pods on the instance when the action closed.
 // It reports false if ctx has cut it short.
 func (d *Departure) reportKilledPods(ctx, background context.Context) bool {
+	d.notePodsBeforeDrain(background)
 	s := d.snapshot()
 	killed := map[string][]string{}
 	add := func(workload, pod string) {
@@ -70,17 +73,10 @@ func (d *Departure) reportKilledPods(ctx, background context.Context) bool {
 			add(pod.WorkloadName(), pod.Name)
 		}
 	}
-	if s.Drain.Listed.IsZero() {
-		for _, pod := range d.podsBeforeDrain(background) {
-			if pod.MustGo() {
-				add(drain.Forecast{Pod: pod}.WorkloadName(), pod.String())
-			}
-		}
-	}
-	if len(killed) == 0 || d.keepsRunning(ctx, s.Action) {
+	if len(killed) == 0 || d.keepsRunning(ctx, s) {
 		return true
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil && d.options.Save != nil {
 		return false
 	}
 	if s.step(report.Drain).Status == report.Done { // it saw the pods vanish before the action was seen to be closed
@@ -93,7 +89,21 @@ func (d *Departure) reportKilledPods(ctx, background context.Context) bool {
 	return true
 }
 
-// podsBeforeDrain returns the pods of a Node whose drain has not begun, so that the record has none of them.
+// notePodsBeforeDrain records the pods of a Node whose drain has not begun, since they may be gone when the next leader looks.
+func (d *Departure) notePodsBeforeDrain(ctx context.Context) {
+	if s := d.snapshot(); !s.Drain.Listed.IsZero() || len(s.Lost) > 0 {
+		return
+	}
+	var lost []record.LostPod
+	for _, pod := range d.podsBeforeDrain(ctx) {
+		if pod.MustGo() {
+			lost = append(lost, record.LostPod{Name: pod.String(), Workload: drain.Forecast{Pod: pod}.WorkloadName(), At: time.Now().UTC()})
+		}
+	}
+	d.write(func(r *record.Record) { r.Lost = lost })
+}
+
+// podsBeforeDrain returns the Node's pods.
 // A leader that finds the action closed as it takes over has no watch, and reads them. If it can't, it warns.
 func (d *Departure) podsBeforeDrain(ctx context.Context) []drain.Pod {
 	s := d.snapshot()
@@ -121,8 +131,10 @@ func (d *Departure) podsBeforeDrain(ctx context.Context) []drain.Pod {
 
 // keepsRunning reports whether Auto Scaling is known to have retained the instance, or to have put it back in service as it was.
 // In a large scale-in, the read waits its turn behind the other departures' calls.
-func (d *Departure) keepsRunning(ctx context.Context, action hook.Action) bool {
-	ctx, cancel := context.WithTimeout(ctx, groupReadTimeout)
+func (d *Departure) keepsRunning(ctx context.Context, s *snapshot) bool {
+	action := s.Action
+	until := change.Earliest(s.step(report.Complete).Ended.Add(groupReadTimeout), d.options.Deadline)
+	ctx, cancel := context.WithTimeout(ctx, max(time.Until(until), checkTimeout))
 	defer cancel()
 	var group *hook.Group
 	err := retry.Do(ctx, d.log(), "reading the group", func(ctx context.Context) (err error) {

@@ -78,7 +78,7 @@ type Record struct {
 	// Outages are those that the drain has caused, and whose end has yet to be seen.
 	Outages []Outage `json:"outages,omitempty"`
 	// Lost are the pods that have gone since the last heartbeat without having been stopped in good order.
-	// If the next heartbeat finds the action closed, they went with the instance.
+	// If the next heartbeat finds the action closed, they went with the instance. If it closes before the drain, they are all that ran.
 	Lost []LostPod `json:"lost,omitempty"`
 	// TeardownSince is since when the cluster is gone, or wants no instances, so that no replacement can come.
 	TeardownSince time.Time `json:"teardown_since,omitzero"`

@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -85,6 +86,8 @@ func (s *stage) holdAtGate(node *sandbox.Node) {
 	require.NoError(s.t, err)
 }
 
+func readsGroups(c cloud.Call) bool { return c.Action == "DescribeAutoScalingGroups" }
+
 const dbKilled = "[shop/db was cut off: the hook was closed while db still ran]"
 
 func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
@@ -108,7 +111,7 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 				if tc.atGate {
 					s.holdAtGate(node)
 				}
-				s.failAWS(func(c cloud.Call) bool { return c.Action == "DescribeAutoScalingGroups" }, 200*second, 200*second+tc.unreadable)
+				s.failAWS(readsGroups, 200*second, 200*second+tc.unreadable)
 				s.after(200*second, func() {
 					s.Cloud.CloseAction(node.Instance, sandbox.Hook, tc.result)
 					if tc.collected {
@@ -124,6 +127,53 @@ func TestPodsThatRunWhenSomebodyElseClosesTheHookAreHarm(t *testing.T) {
 				assert.Equal(t, report.Closed, r.Result)
 				assert.Equal(t, tc.want, fmt.Sprint(r.Harm))
 				s.ended(r, report.Drain, report.Skipped)
+			})
+		})
+	}
+}
+
+// The hook is closed at 200 s, and the group can't be read from then on. An invocation ends before the outage does.
+func TestKilledPodsAreDecidedThoughTheGroupCannotBeReadForLong(t *testing.T) {
+	for name, tc := range map[string]struct {
+		result, want string
+		unreadable   time.Duration
+		noBucket     bool
+	}{
+		"the next leader finds the instance retained":   {result: "ABANDON", want: "[]", unreadable: 4 * minute},
+		"the pod has gone before the next leader looks": {result: "CONTINUE", want: dbKilled, unreadable: 4 * minute},
+		"no leader can read the group":                  {result: "CONTINUE", want: dbKilled, unreadable: 9 * time.Hour},
+		"there is no next leader":                       {result: "CONTINUE", want: dbKilled, unreadable: 9 * time.Hour, noBucket: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			virtual(t, func(t *testing.T, s *stage) {
+				group := retaining()
+				group.Hooks = append(group.Hooks, cloud.Hook{Name: "another", Heartbeat: 5 * minute, DefaultResult: "CONTINUE"})
+				s.Cloud.PutGroup(group)
+				if tc.noBucket {
+					s.set("STATE_BUCKET=")
+				}
+				node := s.blocked(minute)
+				s.holdAtGate(node)
+				s.failAWS(readsGroups, 200*second, 200*second+tc.unreadable)
+				s.after(200*second, func() { s.Cloud.CloseAction(node.Instance, sandbox.Hook, tc.result) })
+				s.after(330*second, func() { _ = s.Core.Pods(s.Namespace).Delete(t.Context(), "db", *metav1.NewDeleteOptions(0)) })
+				invoke := func(event []byte) []report.Report {
+					ctx, cancel := context.WithTimeout(t.Context(), 6*minute)
+					defer cancel()
+					response, _ := s.function().Handle(ctx, event) // a tick fails while it can't read the groups
+					return response.Departures
+				}
+
+				reports := invoke(node.ScaleIn())
+				if !tc.noBucket {
+					invoke(sandbox.Tick)
+					invoke(sandbox.Tick)
+					reports = []report.Report{s.archivedReport(node)}
+				}
+
+				require.Len(t, reports, 1)
+				assert.Equal(t, report.Closed, reports[0].Result)
+				assert.Equal(t, tc.want, fmt.Sprint(reports[0].Harm))
 			})
 		})
 	}
